@@ -1,0 +1,105 @@
+"""An array of a net, with its gradient."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from caffe_core.errors import InputError, ShapeError
+from caffe_core.shapes import Shape, within_limits
+
+Array = Tensor | ArrayLike
+
+
+def as_tensor(array: Array, what: str) -> Tensor:
+    """The caller's numbers as a tensor, which may share their memory."""
+    if isinstance(array, Tensor):
+        if array.is_complex():
+            raise InputError(f"{what} must hold real numbers, not {array.dtype}")
+        return array.detach()
+    try:
+        values = np.asarray(array)
+    except ValueError as error:
+        raise InputError(f"{what} is not an array: {error}") from error
+    if values.dtype.kind not in "buif":
+        raise InputError(f"{what} must hold real numbers, not {type(array).__name__} of {values.dtype}")
+    within_limits(values.shape, what)
+    return torch.from_numpy(np.require(values, np.float32, ["C", "W", "A"]))
+
+
+class Blob(ABC):
+    """Data and its gradient, as fp32 tensors in Caffe's axis order.
+
+    Edit either in place, or assign an array of the same shape, which is copied in.
+    """
+
+    @abstractmethod
+    def _data(self) -> Tensor: ...
+
+    @abstractmethod
+    def _diff(self) -> Tensor: ...
+
+    @property
+    def data(self) -> Tensor:
+        return self._data()
+
+    @data.setter
+    def data(self, array: Array) -> None:
+        _overwrite(self._data(), array)
+
+    @property
+    def diff(self) -> Tensor:
+        """The gradient, which is zero where there is none."""
+        return self._diff()
+
+    @diff.setter
+    def diff(self, array: Array) -> None:
+        _overwrite(self._diff(), array)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape)
+
+    def __repr__(self) -> str:
+        return f"Blob{self.shape}"
+
+
+class WeightBlob(Blob):
+    """A blob that owns its memory. The gradient is allocated when it is first needed."""
+
+    def __init__(self, data: Tensor) -> None:
+        self._values = data
+        self._gradient: Tensor | None = None
+
+    def _data(self) -> Tensor:
+        return self._values
+
+    def _diff(self) -> Tensor:
+        if self._gradient is None:
+            with torch.inference_mode(False):
+                self._gradient = torch.zeros_like(self._values)
+        return self._gradient
+
+
+class ReshapedBlob(Blob):
+    """Another blob's memory under a shape of the same size, as `share_mode: PERMISSIVE` allows."""
+
+    def __init__(self, owner: Blob, shape: Shape) -> None:
+        self._owner, self._shape = owner, shape
+
+    def _data(self) -> Tensor:
+        return self._owner.data.view(self._shape)
+
+    def _diff(self) -> Tensor:
+        return self._owner.diff.view(self._shape)
+
+
+def _overwrite(target: Tensor, array: Array) -> None:
+    values = as_tensor(array, "a blob's new value")
+    if values.shape != target.shape:
+        raise ShapeError(f"a blob of shape {tuple(target.shape)} cannot take shape {tuple(values.shape)}")
+    target.copy_(values)

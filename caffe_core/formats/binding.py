@@ -1,0 +1,111 @@
+"""From a `Message` to a validated pydantic model, with every mistake placed on its line."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from caffe_core.errors import CaffeError, ParameterError, Place, Problems, did_you_mean, quote
+from caffe_core.formats import literals
+from caffe_core.formats.message import Entry, Message
+from caffe_core.params import NumberedFrom, Params
+
+M = TypeVar("M", bound=Params)
+
+_READERS: Mapping[Any, Callable[[str], object]] = {
+    int: literals.to_int,
+    float: literals.to_float,
+    bool: literals.to_bool,
+}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """How to read one field of a model."""
+
+    repeated: bool
+    model: type[Params] | None
+    read: Callable[[str], object]
+
+
+def bind(model: type[M], message: Message, label: str = "") -> M:
+    """Validates `message` against `model`. Errors call the message `label`."""
+    slots, problems = _slots(model), Problems()
+    values: dict[str, Any] = {}
+    for entry in message.entries:
+        try:
+            if (slot := slots.get(entry.name)) is None:
+                raise unknown_field(entry.name, {name: slot.model for name, slot in slots.items()}, label)
+            value = _read(slot, entry)
+            if slot.repeated:
+                values.setdefault(entry.name, []).append(value)
+            elif values.setdefault(entry.name, value) is not value and values[entry.name] != value:
+                first = message.all(entry.name)[0].line
+                raise ParameterError(f"{entry.name} was given another value on line {first}; keep one")
+        except CaffeError:
+            with problems.at(message.place_of(entry)):
+                raise
+    problems.raise_any()
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise CaffeError.of_all([_explain(detail, message, label) for detail in error.errors()]) from error
+
+
+def unknown_field(name: str, known: Mapping[str, Any], label: str = "") -> ParameterError:
+    """The error for a key that is not in `known`, which maps each key to its model if it is a block."""
+    homes = [key for key, model in known.items() if name in getattr(model, "model_fields", ())]
+    hint = f"; it belongs inside {homes[0]} {{ }}" if len(homes) == 1 else did_you_mean(name, known)
+    if not hint and label:
+        hint = f"; its fields are {', '.join(known)}"
+    return ParameterError(f"unknown field {quote(name)}{f' in {label}' if label else ''}{hint}")
+
+
+def _read(slot: _Slot, entry: Entry) -> object:
+    if isinstance(entry.value, Message):
+        if slot.model is None:
+            raise ParameterError(f"{entry.name} is not a block; write {entry.name}: VALUE")
+        return bind(slot.model, entry.value, entry.name)
+    if slot.model is not None:
+        raise ParameterError(f"{entry.name} is a block; write {entry.name} {{ ... }}")
+    try:
+        return slot.read(entry.value)
+    except ParameterError as error:
+        raise ParameterError(f"{entry.name} {error.fact}") from None
+
+
+@cache
+def _slots(model: type[Params]) -> dict[str, _Slot]:
+    return {info.alias or name: _slot(info.annotation, info.metadata) for name, info in model.model_fields.items()}
+
+
+def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> _Slot:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _slot(arguments[0], [*marks, *arguments[1:]], repeated)
+    if origin in (Union, UnionType):
+        return _slot(next(kind for kind in arguments if kind is not NoneType), marks, repeated)
+    if origin in (list, tuple):
+        return _slot(arguments[0], marks, repeated=True)
+    if origin is Literal:
+        first = next((mark.first for mark in marks if isinstance(mark, NumberedFrom)), 0)
+        return _Slot(repeated, None, partial(literals.to_choice, choices=arguments, first_number=first))
+    is_block = isinstance(annotation, type) and issubclass(annotation, Params)
+    return _Slot(repeated, annotation if is_block else None, _READERS.get(annotation, str))
+
+
+def _explain(detail: ErrorDetails, message: Message, label: str) -> ParameterError:
+    reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if not detail["loc"]:
+        return ParameterError(reason, message.place)
+    name, *within = detail["loc"]
+    if detail["type"] == "missing":
+        return ParameterError(f"{label or 'the layer'} needs {name}, which has no default", message.place)
+    entries = message.all(str(name))[within[0] if within and isinstance(within[0], int) else 0 :]
+    place = Place(message.file, entries[0].line if entries else message.line)
+    found = f", not {detail['input']}" if isinstance(detail["input"], int | float) else ""
+    return ParameterError(f"{name} {reason}{found}", place)

@@ -1,0 +1,69 @@
+"""Weights in HDF5, as `/data/{layer}/{index}`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from caffe_core.errors import FileError, Place
+from caffe_core.formats.files import StrPath
+from caffe_core.formats.stored import StoredBlob, StoredLayer
+from caffe_core.shapes import within_limits
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+_MOST_BLOBS = 10_000
+
+
+def is_named_hdf5(path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith((".h5", ".hdf5"))
+
+
+def read_weights(path: StrPath) -> list[StoredLayer]:
+    h5py, place = _import_h5py(), Place(os.fspath(path))
+    layers: dict[str, dict[int, StoredBlob]] = defaultdict(dict)
+
+    def visit(name: str, item: Any) -> None:
+        # A slash in a layer's name nests its group.
+        layer, _, index = name.rpartition("/")
+        if isinstance(item, h5py.Dataset) and index.isdecimal() and int(index) < _MOST_BLOBS:
+            if item.external or item.is_virtual:
+                raise FileError(f"/data/{name} points into another file, which weights may not do", place)
+            within_limits(item.shape, f"/data/{name}")
+            layers[layer][int(index)] = StoredBlob.of(np.asarray(item[()], np.float32))
+
+    try:
+        with h5py.File(path, "r") as file:
+            if not isinstance(file.get("data", getlink=True), h5py.HardLink) or isinstance(file["data"], h5py.Dataset):
+                raise FileError('this HDF5 file has no "data" group, so it holds no Caffe weights', place)
+            file["data"].visititems(visit)
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+        raise FileError(f"the HDF5 file is truncated or damaged: {error}", place) from error
+    return [
+        StoredLayer(name, tuple(map(blobs.get, range(max(blobs) + 1))), complete=False)
+        for name, blobs in layers.items()
+    ]
+
+
+def write_weights(path: StrPath, layers: Iterable[StoredLayer]) -> None:
+    with _import_h5py().File(path, "w") as file:
+        data = file.create_group("data")
+        for layer in layers:
+            group = data.require_group(layer.name.strip("/") or ".")
+            for index, blob in enumerate(layer.blobs):
+                if blob is not None:
+                    group[str(index)] = blob.array()
+                    if blob.diff is not None:
+                        file[f"diff/{layer.name}/{index}"] = blob.diff
+
+
+def _import_h5py() -> ModuleType:
+    try:
+        import h5py
+    except ImportError as error:
+        raise FileError("HDF5 weights need h5py: pip install h5py") from error
+    module: ModuleType = h5py
+    return module

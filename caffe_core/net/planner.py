@@ -1,0 +1,90 @@
+"""Makes a net's programs: one to infer, one for autograd to record, and one to replay."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property, lru_cache
+from typing import Any
+
+from torch import Tensor
+
+from caffe_core.net.gradients import GradientFlow, gradient_flow
+from caffe_core.net.graph import Graph, Value
+from caffe_core.net.infer import infer_shapes
+from caffe_core.net.plan import Pass, Plan, Step, Target
+from caffe_core.net.program import Program
+from caffe_core.net.replay import Replay
+from caffe_core.net.steps import (
+    in_fp32_unless_half_is_accepted,
+    plain_steps,
+    visible_values,
+    with_own_gradients,
+    with_shape_checks,
+)
+from caffe_core.shapes import Shape
+
+REMEMBERED_SIZES = 256
+
+
+class Planner:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.inputs = tuple(graph.inputs.values())
+        self.visible = visible_values(graph)
+        self.replay = Replay(graph)
+        # A closure over the graph alone, so that dropping a net frees it without waiting for the collector.
+        self.check_shapes = lru_cache(REMEMBERED_SIZES)(lambda values, shapes: _check(graph, values, shapes))
+
+    @cached_property
+    def flow(self) -> GradientFlow:
+        return gradient_flow(self.graph)
+
+    def inference(
+        self,
+        shapes: Sequence[Shape],
+        frozen: Mapping[Value, Tensor],
+        live: Mapping[Value, Tensor],
+        wanted: Set[Value],
+        passes: Iterable[Pass],
+    ) -> Program:
+        """Takes the inputs. Gives the `wanted` values, and what a replay needs."""
+        results = [*filter(wanted.__contains__, self.visible), *self.replay.kept]
+        steps = self._rewritten(plain_steps(self.graph), passes, shapes, frozen, set(results))
+        if self.target.dtype.itemsize == 2:
+            steps = in_fp32_unless_half_is_accepted(steps)
+        steps = with_shape_checks(self.replay.remembering(steps), self.graph, self.check_shapes)
+        return Program(steps, self.inputs, results, {**live, **frozen})
+
+    def recording(self, shapes: Sequence[Shape], passes: Iterable[Pass]) -> Program:
+        """Takes the inputs and then the weights. Gives every visible value."""
+        differentiable = [each for each in passes if each.differentiable]
+        steps = self._rewritten(plain_steps(self.graph, self.flow), differentiable, shapes, {}, self.visible.keys())
+        steps = with_shape_checks(with_own_gradients(steps, self.graph.force_backward), self.graph, self.check_shapes)
+        return Program(steps, [*self.inputs, *self.graph.weights], self.visible, {})
+
+    @cached_property
+    def replaying(self) -> Program:
+        """Takes the inputs, the weights and what a pass kept for it. Gives every visible value."""
+        steps = with_own_gradients(self.replay.recalling(plain_steps(self.graph, self.flow)), self.graph.force_backward)
+        return Program(steps, [*self.inputs, *self.graph.weights, *self.replay.kept], self.visible, {})
+
+    def _rewritten(
+        self,
+        steps: Iterable[Step],
+        passes: Iterable[Pass],
+        input_shapes: Sequence[Shape],
+        constants: Mapping[Value, Tensor],
+        kept: Set[Value],
+    ) -> Iterable[Step]:
+        given = dict(zip(self.inputs, map(tuple, input_shapes), strict=True))
+        shapes = self.graph.shapes
+        if any(shapes[value] != shape for value, shape in given.items()):
+            shapes = {**shapes, **infer_shapes(self.graph, given)}
+        plan = Plan(steps, constants=constants, shapes=shapes, kept=kept, target=self.target)
+        for each in passes:
+            each.rewrite(plan)
+        return plan
+
+
+def _check(graph: Graph, values: Sequence[Value], shapes: Sequence[Any]) -> None:
+    given = dict(zip(values, map(tuple, shapes), strict=True))
+    if any(graph.shapes[value] != shape for value, shape in given.items()):  # those were checked at assembly
+        infer_shapes(graph, given)

@@ -1,0 +1,60 @@
+"""The memory of a net's weights: allocated, loaded or filled, and listed for saving."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+
+from caffe_core.blob import Blob, ReshapedBlob, WeightBlob
+from caffe_core.errors import Problems
+from caffe_core.formats.stored import Floats, StoredBlob, StoredLayer
+from caffe_core.net.graph import Graph, Value
+
+
+def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) -> dict[Value, Blob]:
+    """A blob for each weight, from its filler if it has no array. `arrays` is emptied, to save memory."""
+    blobs: dict[Value, Blob] = {}
+    problems = Problems()
+    with torch.inference_mode(False):
+        for value, spec in graph.weights.items():
+            tensor = torch.empty(spec.shape, dtype=torch.float32, device=device)
+            with problems.at(spec.place):
+                if value in arrays:
+                    tensor.copy_(torch.from_numpy(arrays.pop(value)))
+                else:
+                    spec.fill(tensor, spec.filler)
+            blobs[value] = WeightBlob(tensor)
+    problems.raise_any()
+    return blobs
+
+
+def by_layer(graph: Graph, blobs: Mapping[Value, Blob]) -> dict[str, tuple[Blob, ...]]:
+    return {
+        node.name: tuple(
+            blobs[use.value]
+            if use.shape == graph.weights[use.value].shape
+            else ReshapedBlob(blobs[use.value], use.shape)
+            for use in node.weights
+        )
+        for node in graph.nodes
+        if node.weights
+    }
+
+
+def for_saving(graph: Graph, blobs: Mapping[Value, Blob], *, diffs: bool, owners_only: bool) -> Iterator[StoredLayer]:
+    """Every layer, since Caffe's HDF5 reader insists on those without weights too."""
+    saved: set[Value] = set()
+    for node in graph.nodes:
+        stored: list[StoredBlob | None] = []
+        for use in node.weights:
+            blob = blobs[use.value]
+            if owners_only and use.value in saved:
+                stored.append(None)
+            else:
+                stored.append(StoredBlob(use.shape, _copy_out(blob.data), _copy_out(blob.diff) if diffs else None))
+            saved.add(use.value)
+        yield StoredLayer(node.name, tuple(stored), node.type)
+
+
+def _copy_out(tensor: torch.Tensor) -> Floats:
+    # A NumPy view of the weight itself would count as a write, and cost the plan a comparison.
+    return tensor.to("cpu", copy=True).numpy()

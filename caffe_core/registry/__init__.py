@@ -1,0 +1,1 @@
+"""Finds the plugin that provides a layer type, and loads no other."""

@@ -1,0 +1,31 @@
+"""What is installed, from packages' metadata alone."""
+
+from dataclasses import dataclass
+
+import importlib_metadata
+
+LAYERS, FILLERS, COMMANDS = GROUPS = ("caffe_core.layers", "caffe_core.fillers", "caffe_core.commands")
+
+
+def name_key(name: str) -> str:
+    """Names match without regard to case, dashes or underscores: `INNER_PRODUCT` is `InnerProduct`."""
+    return name.replace("_", "").replace("-", "").lower()
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An entry point: a name that a module of some distribution says it provides."""
+
+    group: str
+    name: str
+    module: str
+    distribution: str
+    version: str
+
+
+def installed_offers() -> list[Offer]:
+    entry_points = importlib_metadata.entry_points()
+    found = [entry for group in GROUPS for entry in entry_points.select(group=group)]
+    # Each reading of a distribution's name parses its metadata again.
+    sources = {source: (source.name, source.version) for source in {entry.dist for entry in found} if source}
+    return [Offer(entry.group, entry.name, entry.module, *sources[entry.dist]) for entry in found if entry.dist]

@@ -1,0 +1,146 @@
+"""Picks the class for a layer among those that offer its type, since forks gave one name to different layers."""
+
+from dataclasses import dataclass
+from sys import maxsize
+from typing import get_args
+
+from caffe_core.errors import (
+    AmbiguousLayerError,
+    BrokenPluginError,
+    CaffeError,
+    MissingLayerError,
+    ParameterError,
+    Problems,
+    WiringError,
+    quote_all,
+)
+from caffe_core.formats.binding import bind, unknown_field
+from caffe_core.formats.definition import LayerDefinition, LayerFields
+from caffe_core.formats.message import Entry, Message
+from caffe_core.layer import LayerClass
+from caffe_core.params import Blocks, Params
+from caffe_core.registry import catalogue
+from caffe_core.registry.install import install_advice, is_installed
+from caffe_core.registry.registry import Candidates, Registry
+
+
+@dataclass
+class Match:
+    """How well one class fits a layer."""
+
+    layer_class: LayerClass
+    params: Params | None
+    problems: Problems
+    arity_fits: bool
+    unread: int
+
+
+def type_names(layer: LayerDefinition) -> list[str]:
+    """The names to look a layer up under. A Python layer's class comes first: a plugin may stand in for it."""
+    written = layer.fields.type
+    if written.lower() == "python":
+        return [*filter(None, (block.text("layer") for block in layer.blocks.blocks("python_param"))), written]
+    return ["SoftmaxWithLoss" if written.replace("_", "").lower() == "softmaxloss" else written]
+
+
+def keys_in(layer: LayerDefinition) -> set[str]:
+    """The layer's blocks and their fields, as the catalogue writes them."""
+    keys = {entry.name for entry in layer.blocks.entries}
+    for name, block, _ in layer.blocks.entries:
+        if isinstance(block, Message):
+            keys.update(f"{name}.{entry.name}" for entry in block.entries)
+    return keys
+
+
+def candidates_for(layer: LayerDefinition, registry: Registry) -> Candidates | None:
+    found = map(registry.candidates, type_names(layer))
+    return next((each for each in found if each.classes or each.broken), None)
+
+
+def choose(layer: LayerDefinition, candidates: Candidates) -> Match:
+    """The class that fits, with the layer's validated parameters. Otherwise raises the nearest one's error."""
+    matches = [_match(layer, layer_class) for layer_class in candidates.classes]
+    fitting = [match for match in matches if not match.problems]
+    fewest_unread = min((match.unread for match in fitting), default=maxsize)
+    if fewest_unread:  # something in the layer may be meant for a class that is not at hand
+        for error in candidates.broken:
+            raise BrokenPluginError(error.fact) from error.__cause__
+        _refuse_if_meant_for_another_package(layer, matches)
+    if not fitting:
+        nearest = min(matches, key=_distance)
+        raise CaffeError.of_all(nearest.problems)
+    best = [match for match in fitting if match.unread == fewest_unread]
+    classes = [match.layer_class for match in best]
+    best = [match for match in best if not any(base in classes for base in match.layer_class.__mro__[1:])]
+    if len(best) > 1:
+        names = " and ".join(f"{match.layer_class.__module__}.{match.layer_class.__name__}" for match in best)
+        raise AmbiguousLayerError(
+            f"{names} both fit this {layer.fields.type}; uninstall one, "
+            "or pass registry=caffe_core.Registry(distributions=[...]) without it"
+        )
+    return best[0]
+
+
+def _distance(match: Match) -> tuple[int, ...]:
+    return match.unread, not match.arity_fits, len(match.problems), len(match.layer_class.__mro__)
+
+
+def _match(layer: LayerDefinition, layer_class: LayerClass) -> Match:
+    problems, blocks, params = Problems(), layer_class.blocks(), None
+    with problems.at(layer.place):
+        _check_count(layer_class, "bottom", layer.fields.bottom, layer_class.bottoms)
+        if layer.fields.top or not layer_class.is_loss():
+            _check_count(layer_class, "top", layer.fields.top, layer_class.tops)
+    arity_fits = not problems
+    unread = layer.blocks.without(blocks).entries
+    for entry in unread:
+        if entry.name not in catalogue.known_blocks():
+            with problems.at(layer.place):
+                known = {**dict.fromkeys(LayerFields.model_fields), **blocks}
+                raise unknown_field(entry.name, known).at(layer.blocks.place_of(entry))
+    with problems.at(layer.place):
+        params = _bind_params(layer_class.params_type, layer.blocks.only(blocks))
+    return Match(layer_class, params, problems, arity_fits, len(unread))
+
+
+def _bind_params(model: type[Params], present: Message) -> Params:
+    if issubclass(model, Blocks):
+        return bind(model, present)
+    entries = present.entries or (Entry(model.block, present, present.line or 0),)
+    bound = [bind(model, entry.value, model.block) for entry in entries if isinstance(entry.value, Message)]
+    if len(bound) < len(entries) or any(other != bound[0] for other in bound[1:]):
+        raise ParameterError(f"write {model.block} once, as a block", present.place_of(entries[-1]))
+    return bound[0]
+
+
+def _check_count(layer_class: LayerClass, kind: str, names: list[str], allowed: int | range) -> None:
+    counts = range(allowed, allowed + 1) if isinstance(allowed, int) else allowed
+    if len(names) in counts:
+        return
+    if counts.stop == maxsize:
+        wanted = f"at least {counts.start}"
+    else:
+        wanted = str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts[-1]}"
+    found = f"{len(names)}: {quote_all(names)}" if names else "none"
+    plural = "" if wanted.endswith(" 1") or wanted == "1" else "s"
+    raise WiringError(f"{layer_class.type_name} takes {wanted} {kind}{plural}, but has {found}")
+
+
+def _refuse_if_meant_for_another_package(layer: LayerDefinition, matches: list[Match]) -> None:
+    """Raises if one of our packages that is not installed reads a key of the layer that nothing here does."""
+    unread = keys_in(layer).difference(*(keys_read_by(match.layer_class) for match in matches))
+    name = matches[0].layer_class.type_name
+    for package in catalogue.providers(name):
+        if (keys := unread.intersection(package.keys_of(name) or ())) and not is_installed(package.distribution):
+            raise MissingLayerError(
+                f"{name} with {min(keys)} is in {package.distribution}\n{install_advice([package.distribution])}"
+            )
+
+
+def keys_read_by(layer_class: LayerClass) -> list[str]:
+    """The blocks and fields that a class reads, as the catalogue writes them."""
+    keys = []
+    for name, annotation in layer_class.blocks().items():
+        model = next((kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")), Params)
+        keys += [name, *(f"{name}.{field}" for field in model.model_fields)]
+    return keys

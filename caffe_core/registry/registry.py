@@ -1,0 +1,171 @@
+"""The plugins that a net may use."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from caffe_core.errors import BrokenPluginError, ParameterError, did_you_mean, quote
+from caffe_core.registry import hookspecs
+from caffe_core.registry.discovery import COMMANDS, FILLERS, LAYERS, Offer, installed_offers, name_key
+
+if TYPE_CHECKING:
+    from caffe_core.fillers import Fill
+    from caffe_core.layer import LayerClass
+    from caffe_core.net.plan import Pass
+
+
+@dataclass
+class Candidates:
+    """The classes that offer one layer type, and the plugins that should but fail to load."""
+
+    classes: list[LayerClass] = field(default_factory=list)
+    broken: list[BrokenPluginError] = field(default_factory=list)
+
+
+class Registry:
+    """Everything installed, or only the given layer `types`, or only what the given `distributions` offer.
+
+    A plugin is imported when a name that it offers is first asked for.
+    """
+
+    def __init__(self, *, types: Iterable[str] | None = None, distributions: Iterable[str] | None = None) -> None:
+        self._types = None if types is None else set(map(name_key, [*types, "Input"]))
+        self._distributions = None if distributions is None else set(map(name_key, [*distributions, "caffe-core"]))
+        self._plugins = pluggy.PluginManager(hookspecs.PROJECT)
+        self._plugins.add_hookspecs(hookspecs)
+        self._added: list[LayerClass] = []
+        self._lock = threading.RLock()
+        self.rescan()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same limits and added layers, and loads its plugins anew."""
+        return partial(Registry, types=self._types, distributions=self._distributions), (), {"_added": self._added}
+
+    def rescan(self) -> None:
+        """Looks again at what is installed."""
+        offers: dict[tuple[str, str], list[Offer]] = defaultdict(list)
+        for offer in installed_offers():
+            offers[offer.group, name_key(offer.name)].append(offer)
+        self._offers = dict(offers)
+        self._candidates: dict[str, Candidates] = {}
+
+    def add(self, plugin: object) -> None:
+        """Adds a layer class, or a module or object that implements hooks, without installing anything."""
+        with self._lock:
+            if isinstance(plugin, type) and hasattr(plugin, "type_name"):
+                self._added.append(plugin)
+            else:
+                self._plugins.register(plugin)
+                self._added += [layer for layers in self._call("caffe_layers", plugin) for layer in layers]
+            self._candidates = {}
+
+    def layer_offers(self) -> list[Offer]:
+        """The installed layer types that this registry allows. Nothing is imported."""
+        return sorted(self._allowed(LAYERS), key=lambda offer: (name_key(offer.name), offer.distribution))
+
+    def layer_types(self) -> list[str]:
+        """The names of the layer types that this registry can provide. Nothing is imported."""
+        names = {offer.name for offer in self._allowed(LAYERS)} | {layer.type_name for layer in self._added}
+        return sorted(names, key=name_key)
+
+    def withholds(self, type_name: str) -> bool:
+        """Whether the type is installed, but outside this registry's limits."""
+        return (LAYERS, name_key(type_name)) in self._offers and not self._allowed(LAYERS, type_name)
+
+    def candidates(self, type_name: str) -> Candidates:
+        """Loads the plugins that offer a layer type."""
+        key = name_key(type_name)
+        with self._lock:
+            if key not in self._candidates:
+                found = Candidates([layer for layer in self._added if name_key(layer.type_name) == key])
+                for offer in self._allowed(LAYERS, type_name):
+                    try:
+                        found.classes += [layer for layer in self._layers_of(offer) if layer not in found.classes]
+                    except BrokenPluginError as error:
+                        found.broken.append(error)
+                self._candidates[key] = found
+            return self._candidates[key]
+
+    def passes(self) -> list[Pass]:
+        """The passes of the plugins loaded so far, in the order that they run."""
+        with self._lock:
+            offered = {each for passes in self._plugins.hook.caffe_passes() for each in passes}
+        return sorted(offered, key=lambda each: (each.stage, each.name))
+
+    def filler(self, type_name: str) -> Fill:
+        from caffe_core.fillers import BUILT_IN
+
+        key = name_key(type_name)
+        fillers = dict(BUILT_IN)
+        if key not in map(name_key, fillers):
+            for offer in self._allowed(FILLERS, type_name):
+                self._load(offer, "caffe_fillers")
+            for offered in self._plugins.hook.caffe_fillers():
+                fillers.update(offered)
+        for name, fill in fillers.items():
+            if name_key(name) == key:
+                return fill
+        known = [*fillers, *(offer.name for offer in self._allowed(FILLERS))]
+        hint = did_you_mean(type_name, known) or f"; the types are {', '.join(known)}"
+        raise ParameterError(f"unknown filler type {quote(type_name)}{hint}")
+
+    def commands(self) -> tuple[dict[str, Callable[..., object]], list[BrokenPluginError]]:
+        """The subcommands of `caffe` by name, and the plugins whose commands fail to load."""
+        commands, broken = {}, []
+        for offer in self._allowed(COMMANDS):
+            try:
+                for offered in self._load(offer, "caffe_commands"):
+                    commands.update(offered)
+            except BrokenPluginError as error:
+                broken.append(error)
+        return commands, broken
+
+    def _allowed(self, group: str, name: str | None = None) -> list[Offer]:
+        keys = [key for key in self._offers if key[0] == group] if name is None else [(group, name_key(name))]
+        return [
+            offer
+            for key in keys
+            if group != LAYERS or self._types is None or key[1] in self._types
+            for offer in self._offers.get(key, ())
+            if self._distributions is None or name_key(offer.distribution) in self._distributions
+        ]
+
+    def _layers_of(self, offer: Offer) -> list[LayerClass]:
+        offered = (layer for layers in self._load(offer, "caffe_layers") for layer in layers)
+        if fitting := [layer for layer in offered if name_key(layer.type_name) == name_key(offer.name)]:
+            return fitting
+        raise BrokenPluginError(
+            f"{offer.distribution} offers {offer.name}, but {offer.module}.caffe_layers() returns no such class"
+        )
+
+    def _load(self, offer: Offer, hook: str) -> list[Any]:
+        """Imports and registers the offer's module, and returns its answer to `hook`."""
+        try:
+            module = importlib.import_module(offer.module)
+            with self._lock:
+                if not self._plugins.is_registered(module):
+                    self._plugins.register(module)
+                return self._call(hook, module)
+        except Exception as error:
+            raise BrokenPluginError(
+                f"{offer.distribution} offers {offer.name}, but {offer.module} fails to load: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+
+    def _call(self, hook: str, plugin: object) -> list[Any]:
+        answers: list[Any] = self._plugins.subset_hook_caller(hook, self._plugins.get_plugins() - {plugin})()
+        return answers
+
+
+@cache
+def default_registry() -> Registry:
+    """The registry of every net that is not given its own."""
+    return Registry()

@@ -1,0 +1,87 @@
+"""Batch normalisation, without the scale and shift that a Scale layer adds."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from caffe_core import ChannelAffine, Layer, LayerClass, Params, Pass, Shape, ShapeError, Trait, Weight, hookimpl
+from caffe_standard_layers.common.channels import along_channels
+from caffe_standard_layers.tuning.affines import MERGE_AFFINES
+
+
+class BatchNormParams(Params):
+    use_global_stats: bool | None = Field(
+        None, description="Use the stored statistics, not the batch's. If not given, true outside the train phase."
+    )
+    moving_average_fraction: float = Field(0.999, description="How much of the stored sums each batch keeps.")
+    eps: float = Field(1e-5, ge=0, description="Added to the variance.")
+
+
+class BatchNorm(Layer[BatchNormParams]):
+    """`(x - mean) / sqrt(variance + eps)` for each channel, which is axis 1.
+
+    Blobs, never learned: a sum of means (C), a sum of variances (C), and the weight (1) that both are divided by.
+    From Ioffe and Szegedy, "Batch Normalization" (2015).
+    """
+
+    def setup(self) -> None:
+        stored = self.params.use_global_stats
+        self.stateful = self.context.training if stored is None else not stored
+
+    def reshape(self, bottom: Shape) -> Shape:
+        if not bottom:
+            raise ShapeError("needs a bottom with at least one axis")
+        return bottom
+
+    def weights(self, bottom: Shape) -> list[Weight]:
+        channels = bottom[1:2] or (1,)
+        return [Weight(shape, learned=False) for shape in (channels, channels, (1,))]
+
+    def forward(self, bottom: Tensor, means: Tensor, variances: Tensor, weight: Tensor) -> Tensor:
+        if self.stateful:
+            return self.normalise_batch(bottom, means, variances, weight)
+        mean, scale = self._stored(means, variances, weight)
+        return (bottom - along_channels(mean, bottom)) * along_channels(scale, bottom)
+
+    def trait(self, rank: int, means: Tensor, variances: Tensor, weight: Tensor) -> Trait | None:
+        mean, scale = self._stored(means, variances, weight)
+        return ChannelAffine(scale, -mean * scale) if rank > 1 else None
+
+    def normalise_batch(
+        self,
+        bottom: Tensor,
+        means: Tensor,
+        variances: Tensor,
+        weight: Tensor,
+        scale: Tensor | None = None,
+        shift: Tensor | None = None,
+    ) -> Tensor:
+        """Normalises by the batch's own statistics, and adds them to the stored sums."""
+        if not bottom.numel():
+            return bottom
+        batch = bottom if bottom.ndim > 1 else bottom[:, None]
+        mean, variance = torch.zeros_like(means), torch.zeros_like(variances)
+        if batch.numel() > len(means):
+            # A momentum of 1 leaves the batch's mean and unbiased variance in the two buffers.
+            top = torch.batch_norm(batch, scale, shift, mean, variance, True, 1.0, self.params.eps, True)
+        else:  # torch has no variance for one value a channel
+            mean, top = batch.detach().flatten(), batch * 0 + (0 if shift is None else along_channels(shift, batch))
+        kept = self.params.moving_average_fraction
+        means.mul_(kept).add_(mean)
+        variances.mul_(kept).add_(variance)
+        weight.mul_(kept).add_(1)
+        return top if bottom.ndim > 1 else top[:, 0]
+
+    def _stored(self, means: Tensor, variances: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        factor = torch.where(weight == 0, 0, 1 / weight)
+        return means * factor, (variances * factor + self.params.eps).rsqrt()
+
+
+@hookimpl
+def caffe_layers() -> list[LayerClass]:
+    return [BatchNorm]
+
+
+@hookimpl
+def caffe_passes() -> list[Pass]:
+    return [MERGE_AFFINES]

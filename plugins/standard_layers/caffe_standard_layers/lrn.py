@@ -1,0 +1,55 @@
+"""Local response normalisation."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+from torch import Tensor
+from torch.nn import functional
+
+from caffe_core import Layer, LayerClass, Params, Shape, hookimpl, require_axes
+from caffe_standard_layers.common.engine import Engine
+
+
+class LRNParams(Params):
+    local_size: int = Field(5, gt=0, description="The window's length in channels, or its side; odd.")
+    alpha: float = Field(1, description="The factor of the mean square.")
+    beta: float = Field(0.75, description="The exponent.")
+    k: float = Field(1, description="The constant, across channels. Within a channel it is always 1.")
+    norm_region: Literal["ACROSS_CHANNELS", "WITHIN_CHANNEL"] = Field("ACROSS_CHANNELS", description="The window.")
+    engine: Engine = "DEFAULT"
+
+    @field_validator("local_size")
+    @classmethod
+    def _odd(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("must be odd")
+        return size
+
+
+class LRN(Layer[LRNParams]):
+    """`x (k + alpha mean(x^2))^-beta`, with the mean over a window centred on x and padded with zeros.
+
+    From Krizhevsky, Sutskever and Hinton, "ImageNet Classification with Deep Convolutional Neural Networks" (2012).
+    """
+
+    def reshape(self, bottom: Shape) -> Shape:
+        require_axes(bottom, "batch", "channels", "height", "width")
+        return bottom
+
+    def forward(self, bottom: Tensor) -> Tensor:
+        params, size = self.params, self.params.local_size
+        squares = bottom * bottom
+        if params.norm_region == "WITHIN_CHANNEL":
+            base = 1 + params.alpha * functional.avg_pool2d(squares, size, 1, size // 2)
+        else:
+            base = squares.clone()
+            for distance in range(1, min(size // 2 + 1, bottom.shape[1])):
+                base[:, distance:] += squares[:, :-distance]
+                base[:, :-distance] += squares[:, distance:]
+            base = base.mul_(params.alpha / size).add_(params.k)
+        return bottom * base.pow(-params.beta)
+
+
+@hookimpl
+def caffe_layers() -> list[LayerClass]:
+    return [LRN]

@@ -1,0 +1,41 @@
+"""Kernels on torch's public operators, which serve any device and any size."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from caffe_core import Shape
+from caffe_standard_layers.tuning.epilogue import finish
+from caffe_standard_layers.tuning.jobs import Filters, Product
+from caffe_standard_layers.tuning.kernels import Kernel
+
+
+def convolution(job: Filters, shape: Shape) -> Kernel:
+    weight, bias = job.folded()
+    weight, geometry = weight.contiguous(memory_format=torch.channels_last), job.geometry
+
+    def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
+        images = geometry.with_room(images.to(weight.dtype))
+        top = functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, geometry.dilation, job.groups)
+        return finish(top, residual, job.activation)
+
+    return run
+
+
+def pointwise(job: Filters, shape: Shape) -> Kernel:
+    """A 1 by 1 convolution as a matrix product, whose call costs a fraction of a convolution's."""
+    weight, bias = job.folded()
+    matrix, dtype, activation = weight.flatten(1), weight.dtype, job.activation
+
+    def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
+        pixels = (images if images.dtype is dtype else images.to(dtype)).permute(0, 2, 3, 1)
+        return finish(functional.linear(pixels, matrix, bias).permute(0, 3, 1, 2), residual, activation)
+
+    return run
+
+
+def linear(job: Product, shape: Shape) -> Kernel:
+    weight, bias = job.folded()
+    return lambda items: finish(
+        functional.linear(items.flatten(1).to(weight.dtype), weight, bias), None, job.activation
+    )

@@ -1,0 +1,60 @@
+"""Weighted sums of chosen rows of a matrix.
+
+torch offers these as `embedding_bag`, for which FBGEMM generates vectorised code at run time. That makes it a
+fast sparse-by-dense product that needs no compiler.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from caffe_core import Shape, Target
+from caffe_standard_layers.tuning.epilogue import finish
+from caffe_standard_layers.tuning.jobs import Product
+from caffe_standard_layers.tuning.kernels import Kernel
+
+
+def serves(target: Target) -> bool:
+    return target.device.type == "cpu" and target.dtype == torch.float32 and _has_fbgemm()
+
+
+@cache
+def _has_fbgemm() -> bool:
+    return "fbgemm" in torch.backends.quantized.supported_engines
+
+
+@dataclass(frozen=True)
+class RowSums:
+    """Sum i takes `rows[starts[i] : starts[i + 1]]`, each multiplied by its factor."""
+
+    rows: Tensor
+    factors: Tensor
+    starts: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, factors: Tensor) -> "RowSums":
+        """From a line of rows and factors for each sum. Terms whose factor is zero are left out."""
+        counted = factors != 0
+        counts = counted.sum(1)
+        return cls(rows[counted].int(), factors[counted], (counts.cumsum(0) - counts).int())
+
+    def __call__(self, matrix: Tensor) -> Tensor:
+        return torch.embedding_bag(matrix, self.rows, self.starts, False, 0, False, self.factors)[0]
+
+
+def linear(job: Product, shape: Shape) -> Kernel:
+    """For one item. The time goes in reading the weights, and after a ReLU half or more need not be read."""
+    weight, bias = job.folded()
+    by_input = weight.T.contiguous()
+
+    def run(item: Tensor) -> Tensor:
+        values = item.flatten()
+        (nonzero,) = values.nonzero(as_tuple=True)
+        threads = torch.get_num_threads()
+        starts = torch.arange(threads) * (len(nonzero) // threads)
+        top = RowSums(nonzero, values[nonzero], starts)(by_input).sum(0, keepdim=True)
+        return finish(top, bias, job.activation)
+
+    return run
