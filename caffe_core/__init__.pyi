@@ -1,6 +1,11 @@
 """The public names. `__init__.py` reads this list, and imports each name when it is first used."""
 
 from caffe_core.blob import Array as Array, Blob as Blob
+from caffe_core.describe import (
+    FieldDescription as FieldDescription,
+    count_text as count_text,
+    describe_blocks as describe_blocks,
+)
 from caffe_core.errors import (
     AmbiguousLayerError as AmbiguousLayerError,
     BrokenPluginError as BrokenPluginError,
@@ -52,14 +57,16 @@ from caffe_core.layer import (
     at_least as at_least,
     between as between,
 )
-from caffe_core.net.check import Findings as Findings, check as check
+from caffe_core.net.check import Findings as Findings, check as check, read_graph as read_graph
 from caffe_core.net.graph import Graph as Graph, Node as Node, Value as Value
+from caffe_core.net.infer import shapes_for as shapes_for
 from caffe_core.net.loading import WeightReport as WeightReport
 from caffe_core.net.net import Net as Net
 from caffe_core.net.plan import Pass as Pass, Plan as Plan, Stage as Stage, Step as Step, Target as Target
 from caffe_core.params import BlobShape as BlobShape, Blocks as Blocks, NumberedFrom as NumberedFrom, Params as Params
 from caffe_core.registry.discovery import Offer as Offer
 from caffe_core.registry.hookspecs import hookimpl as hookimpl
+from caffe_core.registry.missing import missing_type as missing_type
 from caffe_core.registry.registry import Registry as Registry
 from caffe_core.shapes import Shape as Shape, axis_of as axis_of, require_axes as require_axes
 from caffe_core.traits import (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
-from caffe_core.errors import UnknownNameError, did_you_mean, quote, quote_all
+from caffe_core.errors import InputError, UnknownNameError, did_you_mean, quote, quote_all
 
 T = TypeVar("T")
 
@@ -29,3 +29,10 @@ class Named(Mapping[str, T]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} by name: {quote_all(self)}>"
+
+
+def refuse_unknown(given: Mapping[str, object], known: Mapping[str, object], kind: str) -> None:
+    for name in given:
+        if name not in known:
+            listed = f"its {kind}s are {quote_all(known)}" if known else f"it has no {kind}s"
+            raise InputError(f"the net has no {kind} {quote(name)}; {listed}{did_you_mean(name, known)}")

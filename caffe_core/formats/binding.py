@@ -24,9 +24,10 @@ _READERS: Mapping[Any, Callable[[str], object]] = {
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     """How to read one field of a model."""
 
+    kind: str
     repeated: bool
     model: type[Params] | None
     read: Callable[[str], object]
@@ -34,7 +35,7 @@ class _Slot:
 
 def bind(model: type[M], message: Message, label: str = "") -> M:
     """Validates `message` against `model`. Errors call the message `label`."""
-    slots, problems = _slots(model), Problems()
+    slots, problems = slots_of(model), Problems()
     values: dict[str, Any] = {}
     for entry in message.entries:
         try:
@@ -65,7 +66,7 @@ def unknown_field(name: str, known: Mapping[str, Any], label: str = "") -> Param
     return ParameterError(f"unknown field {quote(name)}{f' in {label}' if label else ''}{hint}")
 
 
-def _read(slot: _Slot, entry: Entry) -> object:
+def _read(slot: Slot, entry: Entry) -> object:
     if isinstance(entry.value, Message):
         if slot.model is None:
             raise ParameterError(f"{entry.name} is not a block; write {entry.name}: VALUE")
@@ -79,11 +80,11 @@ def _read(slot: _Slot, entry: Entry) -> object:
 
 
 @cache
-def _slots(model: type[Params]) -> dict[str, _Slot]:
+def slots_of(model: type[Params]) -> dict[str, Slot]:
     return {info.alias or name: _slot(info.annotation, info.metadata) for name, info in model.model_fields.items()}
 
 
-def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> _Slot:
+def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> Slot:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _slot(arguments[0], [*marks, *arguments[1:]], repeated)
@@ -93,9 +94,11 @@ def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> _Slot:
         return _slot(arguments[0], marks, repeated=True)
     if origin is Literal:
         first = next((mark.first for mark in marks if isinstance(mark, NumberedFrom)), 0)
-        return _Slot(repeated, None, partial(literals.to_choice, choices=arguments, first_number=first))
+        return Slot(
+            " | ".join(arguments), repeated, None, partial(literals.to_choice, choices=arguments, first_number=first)
+        )
     is_block = isinstance(annotation, type) and issubclass(annotation, Params)
-    return _Slot(repeated, annotation if is_block else None, _READERS.get(annotation, str))
+    return Slot(annotation.__name__, repeated, annotation if is_block else None, _READERS.get(annotation, str))
 
 
 def _explain(detail: ErrorDetails, message: Message, label: str) -> ParameterError:

@@ -24,6 +24,21 @@ class Findings:
     """What the weights file does for those layers, if it could be read."""
 
 
+def read_graph(
+    prototxt: StrPath | Message,
+    *,
+    phase: str = "test",
+    level: int = 0,
+    stages: Iterable[str] = (),
+    registry: Registry | None = None,
+) -> Graph:
+    """A net's structure, with no memory for its weights. The arguments and refusals are those of `Net`."""
+    problems = Problems()
+    graph = assemble(prototxt, problems, phase=phase, level=level, stages=stages, registry=registry)
+    problems.raise_any()
+    return graph
+
+
 def check(
     prototxt: StrPath | Message,
     weights: StrPath | None = None,

@@ -21,7 +21,7 @@ _ONE_CAPTURE_AT_A_TIME = threading.Lock()
 
 @cache
 def _stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from caffe_core.errors import CaffeError, ShapeError, WiringError, quote
 from caffe_core.layer import Layer
+from caffe_core.names import refuse_unknown
 from caffe_core.net.graph import Graph, Node, Value
 from caffe_core.params import Params
 from caffe_core.shapes import Shape, within_limits
@@ -17,6 +18,13 @@ def top_shapes(layer: Layer[Params], bottoms: Sequence[Shape], tops: Sequence[Va
     if len(shapes) != len(tops):
         raise WiringError(f"gives {len(shapes)} top(s) for these bottoms and settings, but names {len(tops)}")
     return {top: within_limits(tuple(shape), f"top {quote(top.name)}") for top, shape in zip(tops, shapes, strict=True)}
+
+
+def shapes_for(graph: Graph, inputs: Mapping[str, Shape]) -> dict[Value, Shape]:
+    """Every shape that follows from those of some inputs, the others being as declared. Raises `ShapeError`."""
+    refuse_unknown(inputs, graph.inputs, "input")
+    given = {value: tuple(inputs.get(name, graph.shapes[value])) for name, value in graph.inputs.items()}
+    return infer_shapes(graph, given)
 
 
 def infer_shapes(graph: Graph, given: Mapping[Value, Shape]) -> dict[Value, Shape]:

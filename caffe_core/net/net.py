@@ -5,18 +5,17 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from caffe_core.blob import Array, Blob, as_tensor
-from caffe_core.errors import DeviceError, InputError, Problems, did_you_mean, quote, quote_all
+from caffe_core.errors import DeviceError, InputError, Problems, quote, quote_all
 from caffe_core.formats import hdf5
 from caffe_core.formats.caffemodel import read_weights, write_weights
 from caffe_core.formats.files import StrPath
 from caffe_core.formats.message import Message
-from caffe_core.names import Named
+from caffe_core.names import Named, refuse_unknown
 from caffe_core.net import weights as weight_blobs
 from caffe_core.net.activations import ActivationBlob, own_copy
 from caffe_core.net.arithmetic import find_target
@@ -117,7 +116,7 @@ class Net:
         graph = self.graph
         held = {} if inputs else {name: self.blobs[name].data for name in graph.inputs}
         if inputs and inputs.keys() != graph.inputs.keys():
-            _refuse_unknown(inputs, graph.inputs, "input")
+            refuse_unknown(inputs, graph.inputs, "input")
             raise InputError(f"no array was given for input {quote_all(graph.inputs.keys() - inputs.keys())}")
         tensors = [
             copy_to(held[name] if held else as_tensor(inputs[name], f"input {quote(name)}"), self.device)
@@ -137,7 +136,7 @@ class Net:
         gradient, and no input does, unless the prototxt says `force_backward: true`.
         """
         graph, run = self.graph, self._runner.latest
-        _refuse_unknown(diffs, graph.outputs, "output")
+        refuse_unknown(diffs, graph.outputs, "output")
         if not run.values or (graph.phase == "train" and run.recorded is None):
             raise InputError("there is no pass to go back through; call forward first")
         if not graph.losses and not graph.force_backward:
@@ -188,10 +187,3 @@ class Net:
     def __repr__(self) -> str:
         layers, inputs, outputs = len(self.graph.nodes), quote_all(self.inputs), quote_all(self.outputs)
         return f"<Net {quote(self.graph.name)}: {layers} layers from [{inputs}] to [{outputs}] on {self.device}>"
-
-
-def _refuse_unknown(given: Mapping[str, Any], known: Mapping[str, Any], kind: str) -> None:
-    for name in given:
-        if name not in known:
-            listed = f"its {kind}s are {quote_all(known)}" if known else f"it has no {kind}s"
-            raise InputError(f"the net has no {kind} {quote(name)}; {listed}{did_you_mean(name, known)}")

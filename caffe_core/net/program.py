@@ -46,7 +46,7 @@ class Program:
 
     def __call__(self, inputs: Sequence[Any], watcher: Watcher | None = None) -> list[Any]:
         slots = [*inputs, *self._rest]
-        fetch = slots.__getitem__
+        fetch: Callable[[int], Any] = slots.__getitem__
         for step, run, reads, writes, frees in self._code:
             try:
                 result = run(*map(fetch, reads))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from sys import maxsize
-from typing import get_args
 
+from caffe_core.describe import count_text, keys_read_by
 from caffe_core.errors import (
     AmbiguousLayerError,
     BrokenPluginError,
@@ -114,15 +114,11 @@ def _bind_params(model: type[Params], present: Message) -> Params:
 
 
 def _check_count(layer_class: LayerClass, kind: str, names: list[str], allowed: int | range) -> None:
-    counts = range(allowed, allowed + 1) if isinstance(allowed, int) else allowed
-    if len(names) in counts:
+    if len(names) in ([allowed] if isinstance(allowed, int) else allowed):
         return
-    if counts.stop == maxsize:
-        wanted = f"at least {counts.start}"
-    else:
-        wanted = str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts[-1]}"
+    wanted = count_text(allowed)
     found = f"{len(names)}: {quote_all(names)}" if names else "none"
-    plural = "" if wanted.endswith(" 1") or wanted == "1" else "s"
+    plural = "" if wanted in ("1", "at least 1") else "s"
     raise WiringError(f"{layer_class.type_name} takes {wanted} {kind}{plural}, but has {found}")
 
 
@@ -135,12 +131,3 @@ def _refuse_if_meant_for_another_package(layer: LayerDefinition, matches: list[M
             raise MissingLayerError(
                 f"{name} with {min(keys)} is in {package.distribution}\n{install_advice([package.distribution])}"
             )
-
-
-def keys_read_by(layer_class: LayerClass) -> list[str]:
-    """The blocks and fields that a class reads, as the catalogue writes them."""
-    keys = []
-    for name, annotation in layer_class.blocks().items():
-        model = next((kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")), Params)
-        keys += [name, *(f"{name}.{field}" for field in model.model_fields)]
-    return keys

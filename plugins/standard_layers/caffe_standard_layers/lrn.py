@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional
@@ -38,15 +39,18 @@ class LRN(Layer[LRNParams]):
 
     def forward(self, bottom: Tensor) -> Tensor:
         params, size = self.params, self.params.local_size
-        squares = bottom * bottom
         if params.norm_region == "WITHIN_CHANNEL":
-            base = 1 + params.alpha * functional.avg_pool2d(squares, size, 1, size // 2)
+            base = 1 + params.alpha * functional.avg_pool2d(bottom * bottom, size, 1, size // 2)
         else:
-            base = squares.clone()
+            share = params.alpha / size
+            base = torch.addcmul(bottom.new_full((), params.k), bottom, bottom, value=share)
             for distance in range(1, min(size // 2 + 1, bottom.shape[1])):
-                base[:, distance:] += squares[:, :-distance]
-                base[:, :-distance] += squares[:, distance:]
-            base = base.mul_(params.alpha / size).add_(params.k)
+                lower, upper = bottom[:, :-distance], bottom[:, distance:]
+                base[:, distance:].addcmul_(lower, lower, value=share)
+                base[:, :-distance].addcmul_(upper, upper, value=share)
+        if params.beta == 0.75:  # as nearly always; two roots take a third of the time of a power
+            root = base.rsqrt_()
+            return (bottom * root).div_(root.rsqrt())
         return bottom * base.pow(-params.beta)
 
 

@@ -31,7 +31,7 @@ class MVN(Layer[MVNParams]):
             return centred
         # Unlike a square root, a norm has a gradient at zero.
         norm: Tensor = torch.linalg.vector_norm(centred, dim=axes, keepdim=True)
-        return centred / (norm / math.prod(images.shape[axes[0] :]) ** 0.5 + self.params.eps)
+        return centred / (norm / math.sqrt(math.prod(images.shape[axes[0] :])) + self.params.eps)
 
 
 @hookimpl

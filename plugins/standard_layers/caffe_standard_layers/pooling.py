@@ -1,13 +1,30 @@
 """The maximum or the average of each window."""
 
+from functools import partial
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
-from caffe_core import Layer, LayerClass, ParameterError, Params, Shape, Tops, between, hookimpl, require_axes
+from caffe_core import (
+    Layer,
+    LayerClass,
+    ParameterError,
+    Params,
+    Pass,
+    Plan,
+    Shape,
+    Stage,
+    Tops,
+    between,
+    hookimpl,
+    require_axes,
+)
 from caffe_standard_layers.common.engine import Engine
 from caffe_standard_layers.common.windows import Method, Windows
+from caffe_standard_layers.tuning import poolings
+from caffe_standard_layers.tuning.kernels import BySize, Kernel
 
 
 class PoolingParams(Params):
@@ -85,6 +102,24 @@ class Pooling(Layer[PoolingParams]):
         if self.context.tops == 2:
             return windows.maximum_and_position(bottom)
         return windows.pool(bottom, self.params.pool, self.context.training)
+
+
+def _lower_poolings(plan: Plan) -> None:
+    for step, layer in plan.steps_of(Pooling):
+        if layer.accepts_half and not layer.params.global_pooling:
+            plan.fuse(
+                [step], BySize(partial(_prepare, layer.params, plan.target.device)), step.inputs, accepts_half=True
+            )
+
+
+def _prepare(params: PoolingParams, device: torch.device, shape: Shape) -> Kernel:
+    windows = params.windows(shape[2:])
+    return poolings.maximum(windows, shape, device) if params.pool == "MAX" else poolings.average(windows, shape)
+
+
+@hookimpl
+def caffe_passes() -> list[Pass]:
+    return [Pass(_lower_poolings, Stage.LOWER)]
 
 
 @hookimpl

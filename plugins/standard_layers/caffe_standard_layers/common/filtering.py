@@ -1,5 +1,6 @@
 """What Convolution and Deconvolution have in common."""
 
+import torch
 from torch import Tensor
 
 from caffe_core import Layer, Shape, ShapeError, Tops, Weight, at_least
@@ -57,4 +58,4 @@ class Filtering(Layer[ConvolutionParams]):
     def filter_slices(self, images: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
         """Filters each slice across the first spatial axis. torch stops at three axes; this takes one away."""
         slices = self.filter(images.transpose(1, 2).flatten(0, 1), weight, None, geometry.inner())
-        return slices.unflatten(0, (images.shape[0], images.shape[2])).transpose(1, 2)
+        return torch.unflatten(slices, 0, (images.shape[0], images.shape[2])).transpose(1, 2)

@@ -1,5 +1,6 @@
 """Pooling windows as Caffe lays them out, which is not quite as torch does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -34,9 +35,13 @@ class Windows:
             raise ShapeError(f"the kernel {self.kernel} is too large for a bottom of size {size} with pad {self.pad}")
         return tuple(counts)
 
+    def axes(self, size: Shape) -> Iterator[tuple[int, int, int, int, int]]:
+        """For each axis: its size, the number of windows, the kernel, the stride and the pad."""
+        return zip(size, self.count(size), self.kernel, self.stride, self.pad, strict=True)
+
     def suit_torch(self, size: Shape) -> bool:
         """Whether torch's pooling would lay out the same windows."""
-        axes = zip(size, self.count(size), self.kernel, self.stride, self.pad, strict=True)
+        axes = self.axes(size)
         return all(2 * pad <= kernel and (count - 1) * stride < n + pad for n, count, kernel, stride, pad in axes)
 
     def pool(self, bottom: Tensor, method: Method, training: bool) -> Tensor:
@@ -64,9 +69,7 @@ class Windows:
             return functional.avg_pool2d(bottom, self.kernel, self.stride, self.pad, self.ceil)
         rows, columns = (
             (n + 2 * pad - stride * torch.arange(count, device=bottom.device)).clamp(max=kernel)
-            for n, count, kernel, stride, pad in zip(
-                size, self.count(size), self.kernel, self.stride, self.pad, strict=True
-            )
+            for n, count, kernel, stride, pad in self.axes(size)
         )
         return self._sum(bottom) / torch.outer(rows, columns)
 
@@ -89,9 +92,6 @@ class Windows:
         """The bottom padded, or cut, to just what the windows cover."""
         size = tuple(bottom.shape[2:])
         rows, columns = (
-            (pad, (count - 1) * stride + kernel - n - pad)
-            for n, count, kernel, stride, pad in zip(
-                size, self.count(size), self.kernel, self.stride, self.pad, strict=True
-            )
+            (pad, (count - 1) * stride + kernel - n - pad) for n, count, kernel, stride, pad in self.axes(size)
         )
         return functional.pad(bottom, (*columns, *rows), value=value)

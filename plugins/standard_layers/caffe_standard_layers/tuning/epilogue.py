@@ -1,5 +1,6 @@
 """The cheap steps after a costly one, which its kernel can do on the way."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from caffe_core import Activation, ChannelAffine, Plan, Step, Sum, Value
 
-_IN_PLACE = {
+_IN_PLACE: Mapping[str, Callable[..., Tensor]] = {
     "relu": torch.relu_,
     "leaky_relu": functional.leaky_relu_,
     "hardtanh": functional.hardtanh_,
@@ -62,4 +63,4 @@ def finish(top: Tensor, residual: Tensor | None, activation: Activation | None) 
     """Does in place, on a tensor that nothing else holds, what a kernel could not do itself."""
     if residual is not None:
         top.add_(residual)
-    return _IN_PLACE[activation.name](top, *activation.arguments) if activation else top  # type: ignore[operator]
+    return _IN_PLACE[activation.name](top, *activation.arguments) if activation else top

@@ -1,12 +1,16 @@
 """What a fused step has to compute, apart from how."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
 from caffe_core import Activation, ChannelAffine, Target
 from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning.epilogue import fold
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,19 @@ class Product:
     affine: ChannelAffine | None
     activation: Activation | None
     target: Target
+    packed: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """The forms of the weights that kernels have made, for those of other sizes to share."""
 
     def folded(self) -> tuple[Tensor, Tensor | None]:
-        """Made anew for each kernel, so that only packed copies stay in memory."""
+        """Made anew at each call, so that only packed forms stay in memory."""
         weight, bias = fold(self.weight, self.bias, self.affine)
         return weight.to(self.target.dtype), None if bias is None else bias.to(self.target.dtype)
+
+    def once(self, pack: Callable[[Self], T]) -> T:
+        if pack not in self.packed:
+            self.packed[pack] = pack(self)
+        result: T = self.packed[pack]
+        return result
 
 
 @dataclass(frozen=True)
@@ -32,3 +44,8 @@ class Filters(Product):
 
     geometry: Geometry
     groups: int
+
+    @property
+    def is_pointwise(self) -> bool:
+        geometry = self.geometry
+        return (geometry.kernel, geometry.stride, geometry.pad, self.groups) == ((1, 1), (1, 1), (0, 0), 1)

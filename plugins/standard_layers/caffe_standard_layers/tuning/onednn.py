@@ -14,7 +14,13 @@ from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
 
-_OPERATORS = ("_reorder_convolution_weight", "_convolution_pointwise", "_reorder_linear_weight", "_linear_pointwise")
+_OPERATORS = (
+    "_convolution_pointwise",
+    "_get_mkldnn_serialized_md",
+    "_linear_pointwise",
+    "_reorder_convolution_weight",
+    "_reorder_linear_weight",
+)
 _ops = torch.ops.mkldnn
 
 
@@ -32,19 +38,17 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
     weight, bias = job.folded()
     geometry, dtype, activation = job.geometry, job.target.dtype, job.activation
     window = (list(geometry.pad), list(geometry.stride), list(geometry.dilation), job.groups)
-    # With weights packed for channels-last input, the output is channels-last too.
-    packed = _ops._reorder_convolution_weight(weight.contiguous(memory_format=torch.channels_last), *window, shape)
+    packed = _shared(job, _ops._reorder_convolution_weight(weight, *window, shape))
     unary = (packed, bias, *window, *_post_op(activation))
     # After an addition, oneDNN can only rectify.
     rectifies = activation == Activation("relu")
-    binary = (packed, bias, *window, "add", None, "relu" if rectifies else None, [], None)
-    convolve, convolve_and_add = _ops._convolution_pointwise.default, _ops._convolution_pointwise.binary
+    binary: tuple[Any, ...] = (packed, bias, *window, "add", None, "relu" if rectifies else None, [], None)
+    convolve: Kernel = _ops._convolution_pointwise.default
+    convolve_and_add: Kernel = _ops._convolution_pointwise.binary
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
-        top: Tensor
         if residual is None:
-            top = convolve(_channels_last(images, dtype), *unary)
-            return top
+            return convolve(_channels_last(images, dtype), *unary)
         top = convolve_and_add(_channels_last(images, dtype), _channels_last(residual, dtype), *binary)
         return top if rectifies else finish(top, None, activation)
 
@@ -53,14 +57,24 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
 
 def linear(job: Product, shape: Shape) -> Kernel:
     weight, bias = job.folded()
-    dtype = job.target.dtype
-    arguments = (_ops._reorder_linear_weight(weight.contiguous(), shape[0]), bias, *_post_op(job.activation))
+    dtype, packed = job.target.dtype, _shared(job, _ops._reorder_linear_weight(weight.contiguous(), shape[0]))
+    arguments = (packed, bias, *_post_op(job.activation))
 
     def run(items: Tensor) -> Tensor:
         top: Tensor = _ops._linear_pointwise.default(items.flatten(1).to(dtype).contiguous(), *arguments)
         return top
 
     return run
+
+
+def _shared(job: Product, packed: Tensor) -> Tensor:
+    """One copy for each of oneDNN's few layouts.
+
+    Which one it wants depends on the input's size, and given another it repacks at every call, a hundred times slower.
+    """
+    layout = bytes(_ops._get_mkldnn_serialized_md(packed).numpy())
+    shared: Tensor = job.packed.setdefault(layout, packed)
+    return shared
 
 
 def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:

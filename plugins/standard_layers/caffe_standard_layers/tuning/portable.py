@@ -1,4 +1,4 @@
-"""Kernels on torch's public operators, which serve any device and any size."""
+"""Kernels on torch's public operators, which serve any device."""
 
 import torch
 from torch import Tensor
@@ -10,9 +10,13 @@ from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
 
 
-def convolution(job: Filters, shape: Shape) -> Kernel:
+def channels_last_weights(job: Filters) -> tuple[Tensor, Tensor | None]:
     weight, bias = job.folded()
-    weight, geometry = weight.contiguous(memory_format=torch.channels_last), job.geometry
+    return weight.contiguous(memory_format=torch.channels_last), bias
+
+
+def convolution(job: Filters, shape: Shape) -> Kernel:
+    (weight, bias), geometry = job.once(channels_last_weights), job.geometry
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         images = geometry.with_room(images.to(weight.dtype))
@@ -24,7 +28,7 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
 
 def pointwise(job: Filters, shape: Shape) -> Kernel:
     """A 1 by 1 convolution as a matrix product, whose call costs a fraction of a convolution's."""
-    weight, bias = job.folded()
+    weight, bias = job.once(Product.folded)
     matrix, dtype, activation = weight.flatten(1), weight.dtype, job.activation
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -35,7 +39,5 @@ def pointwise(job: Filters, shape: Shape) -> Kernel:
 
 
 def linear(job: Product, shape: Shape) -> Kernel:
-    weight, bias = job.folded()
-    return lambda items: finish(
-        functional.linear(items.flatten(1).to(weight.dtype), weight, bias), None, job.activation
-    )
+    (weight, bias), activation = job.once(Product.folded), job.activation
+    return lambda items: finish(functional.linear(items.flatten(1).to(weight.dtype), weight, bias), None, activation)

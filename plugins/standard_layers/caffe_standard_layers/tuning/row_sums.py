@@ -46,8 +46,7 @@ class RowSums:
 
 def linear(job: Product, shape: Shape) -> Kernel:
     """For one item. The time goes in reading the weights, and after a ReLU half or more need not be read."""
-    weight, bias = job.folded()
-    by_input = weight.T.contiguous()
+    (by_input, bias), activation = job.once(_by_input), job.activation
 
     def run(item: Tensor) -> Tensor:
         values = item.flatten()
@@ -55,6 +54,11 @@ def linear(job: Product, shape: Shape) -> Kernel:
         threads = torch.get_num_threads()
         starts = torch.arange(threads) * (len(nonzero) // threads)
         top = RowSums(nonzero, values[nonzero], starts)(by_input).sum(0, keepdim=True)
-        return finish(top, bias, job.activation)
+        return finish(top, bias, activation)
 
     return run
+
+
+def _by_input(job: Product) -> tuple[Tensor, Tensor | None]:
+    weight, bias = job.folded()
+    return weight.T.contiguous(), bias

@@ -8,7 +8,7 @@ After Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015)
 """
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning import onednn
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters
-from caffe_standard_layers.tuning.kernels import Kernel
+from caffe_standard_layers.tuning.kernels import BySize, Kernel
 from caffe_standard_layers.tuning.row_sums import RowSums
 
 TILE = 6
@@ -29,7 +29,7 @@ _TILES_AT_ONCE = 256
 
 
 def pays(job: Filters, shape: Shape) -> bool:
-    """Whether it is estimated to save a fifth of the time. Costs are in multiply-adds of a direct convolution."""
+    """Whether it is estimated to save a tenth of the time. Costs are in multiply-adds of a direct convolution."""
     geometry = job.geometry
     if geometry.kernel not in ((3, 3), (5, 5)) or geometry.stride != (1, 1) or geometry.dilation != (1, 1):
         return False
@@ -38,31 +38,31 @@ def pays(job: Filters, shape: Shape) -> bool:
         return False
     size, step = geometry.convolved(shape[2:]), TILE - kernel + 1
     tiles = shape[0] * math.prod(-(-n // step) for n in size)
-    products = TILE**2 * outputs * inputs_per_group * (tiles + 12)  # reading a filter costs about 12 uses of it
-    transforms = tiles * 900 * (shape[1] + outputs) + 4_000_000
-    return products + transforms < 0.8 * shape[0] * math.prod(size) * job.weight.numel()
+    products = TILE**2 * outputs * inputs_per_group * (tiles + 14)  # reading a filter costs about 14 uses of it
+    transforms = tiles * 1100 * (shape[1] + outputs) + 10_000_000
+    return products + transforms < 0.9 * shape[0] * math.prod(size) * job.weight.numel()
 
 
 def convolution(job: Filters, shape: Shape) -> Kernel:
     outputs, _, kernel, _ = job.weight.shape
     step, (pad_top, pad_left) = TILE - kernel + 1, job.geometry.pad
-    multiply = _multiplication(job, shape)
+    count, (height, width) = shape[0], job.geometry.convolved(shape[2:])
+    tile_rows, tile_columns = -(-height // step), -(-width // step)
+    band = step * _even_share(tile_rows, _TILES_AT_ONCE // tile_columns)
+    together = _even_share(count, _TILES_AT_ONCE // (tile_rows * tile_columns))
+    multiply, activation = job.once(_multiplication), job.activation
 
-    def convolve(pixels: Tensor, above: int, height: int, width: int) -> Tensor:
-        """From (images, rows, columns, channels), with `above` rows of padding, to `height` by `width` outputs."""
-        into_tiles, out_of_tiles = _transforms(kernel, pixels.shape[:3], (above, pad_left), (height, width))
+    def convolve(pixels: Tensor, above: int, rows: int) -> Tensor:
+        """From (images, rows, columns, channels), with `above` rows of padding, to so many rows of output."""
+        into_tiles, out_of_tiles = _transforms(kernel, pixels.shape[:3], (above, pad_left), (rows, width))
         tiles = into_tiles(pixels.flatten(0, 2)).view(1, -1, 1, TILE**2 * pixels.shape[3])
         products = multiply(tiles.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return out_of_tiles(products.reshape(-1, outputs)).view(-1, height, width, outputs)
+        return out_of_tiles(products.reshape(-1, outputs)).view(-1, rows, width, outputs)
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         pixels = images.permute(0, 2, 3, 1).contiguous()
-        count, height, width = len(pixels), *job.geometry.convolved(tuple(images.shape[2:]))
-        tile_rows, tile_columns = -(-height // step), -(-width // step)
-        band = step * _even_share(tile_rows, _TILES_AT_ONCE // tile_columns)
-        together = _even_share(count, _TILES_AT_ONCE // (tile_rows * tile_columns))
         if band >= height and together == count:
-            top = convolve(pixels, pad_top, height, width)
+            top = convolve(pixels, pad_top, height)
         else:
             top = pixels.new_empty(count, height, width, outputs)
             for first in range(0, count, together):
@@ -70,8 +70,8 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
                     start, end = row - pad_top, row + band + kernel - 1 - pad_top
                     part = pixels[first : first + together, max(start, 0) : end]
                     target = top[first : first + together, row : row + band]
-                    target.copy_(convolve(part, max(-start, 0), target.shape[1], width))
-        return finish(top.permute(0, 3, 1, 2), residual, job.activation)
+                    target.copy_(convolve(part, max(-start, 0), target.shape[1]))
+        return finish(top.permute(0, 3, 1, 2), residual, activation)
 
     return run
 
@@ -81,19 +81,24 @@ def _even_share(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / max(most, 1)))
 
 
-def _multiplication(job: Filters, shape: Shape) -> Kernel:
-    weight, bias = job.folded()
-    _, of_filter, of_product = _matrices(weight.shape[2])
-    transformed = torch.kron(of_filter, of_filter).float() @ weight.flatten(2).flatten(0, 1).T
-    if bias is not None:
-        # The tile that comes out of the last transform as all ones carries the bias through it.
-        ones = torch.linalg.pinv(of_product).sum(1)
-        bias = torch.outer(torch.kron(ones, ones).float(), bias).flatten()
+class _TransformedFilters(Filters):
+    """The 1 by 1 convolution in the middle. Its weights are four times the size, so they are kept only packed."""
+
+    def folded(self) -> tuple[Tensor, Tensor | None]:
+        weight, bias = super().folded()
+        _, of_filter, of_product = _matrices(weight.shape[2])
+        transformed = torch.kron(of_filter, of_filter).float() @ weight.flatten(2).flatten(0, 1).T
+        if bias is not None:
+            # The tile that comes out of the last transform as all ones carries the bias through it.
+            ones = torch.linalg.pinv(of_product).sum(1)
+            bias = torch.outer(torch.kron(ones, ones).float(), bias).flatten()
+        return transformed.view(-1, weight.shape[1], 1, 1), bias
+
+
+def _multiplication(job: Filters) -> Kernel:
     pointwise = Geometry((1, 1), (1, 1), (0, 0), (1, 1))
-    grouped = Filters(
-        transformed.view(-1, weight.shape[1], 1, 1), bias, None, None, job.target, pointwise, TILE**2 * job.groups
-    )
-    return onednn.convolution(grouped, (1, TILE**2 * shape[1], _TILES_AT_ONCE, 1))
+    middle = _TransformedFilters(job.weight, job.bias, job.affine, None, job.target, pointwise, TILE**2 * job.groups)
+    return BySize(partial(onednn.convolution, middle))
 
 
 @cache

@@ -1,0 +1,63 @@
+"""A layer type's fields as a reference manual lists them, from its pydantic models."""
+
+import sys
+from dataclasses import dataclass
+
+from pydantic.fields import FieldInfo
+
+from caffe_core.formats.binding import Slot, slots_of
+from caffe_core.layer import LayerClass
+from caffe_core.params import Blocks, Params
+
+
+@dataclass(frozen=True)
+class FieldDescription:
+    name: str
+    kind: str
+    default: str
+    """As a prototxt would write it; "required" if there is none, and empty if the field may be left unset."""
+    description: str
+
+
+def describe_blocks(layer: LayerClass) -> dict[str, list[FieldDescription]]:
+    """The fields of each block that a type reads. Those that stand directly in the layer are under "layer"."""
+    model = layer.params_type
+    if not issubclass(model, Blocks):
+        return {model.block: _describe_fields(model)}
+    slots = slots_of(model)
+    blocks = {name: _describe_fields(slot.model) for name, slot in slots.items() if slot.model}
+    loose = [field for field in _describe_fields(model) if field.name not in blocks]
+    return blocks | ({"layer": loose} if loose else {})
+
+
+def keys_read_by(layer: LayerClass) -> list[str]:
+    """Each `block` and `block.field` that a type reads."""
+    blocks = describe_blocks(layer)
+    loose = [field.name for field in blocks.pop("layer", [])]
+    return [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
+
+
+def count_text(allowed: int | range) -> str:
+    """How many bottoms or tops a type takes, in words."""
+    if isinstance(allowed, int):
+        return str(allowed)
+    return f"at least {allowed.start}" if allowed.stop == sys.maxsize else f"{allowed.start} to {allowed[-1]}"
+
+
+def _describe_fields(model: type[Params]) -> list[FieldDescription]:
+    fields = zip(slots_of(model).items(), model.model_fields.values(), strict=True)
+    return [
+        FieldDescription(name, _kind(slot), _default(info), info.description or "") for (name, slot), info in fields
+    ]
+
+
+def _kind(slot: Slot) -> str:
+    return f"{slot.kind}, repeated" if slot.repeated else slot.kind
+
+
+def _default(info: FieldInfo) -> str:
+    if info.is_required():
+        return "required"
+    if isinstance(info.default, bool):
+        return str(info.default).lower()
+    return str(info.default) if isinstance(info.default, int | float | str) else ""
