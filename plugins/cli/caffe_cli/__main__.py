@@ -1,0 +1,3 @@
+from caffe_cli.main import main
+
+main()

@@ -1,0 +1,112 @@
+"""Runs a net over files, in batches where the net treats the items of a batch apart."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from caffe_cli.arrays import read_array
+from caffe_cli.images import read_ahead
+from caffe_core import Array, CaffeError, Net, Place, Shape, shapes_for
+
+
+@dataclass(frozen=True)
+class Item:
+    """An image, or one row of an array."""
+
+    path: Path
+    name: str
+    tensor: Tensor
+    """With a batch axis, of size 1 unless the net cannot take the array row by row."""
+
+
+@dataclass(frozen=True)
+class Result:
+    path: Path
+    name: str
+    blobs: Mapping[str, Tensor]
+    """On the CPU, with the item's batch axis."""
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+class Batches:
+    """Feeds files to a net's first input that is not among `fixed`, and reads `blobs`."""
+
+    def __init__(
+        self, net: Net, blobs: Sequence[str], batch_size: int, fixed: Mapping[str, Array] | None = None
+    ) -> None:
+        self._net, self._blobs, self._batch_size, self._fixed = net, blobs, batch_size, fixed or {}
+        self.input = next(name for name in net.inputs if name not in self._fixed)
+        self.declared = net.graph.shapes[net.graph.inputs[self.input]]
+        self._separable: dict[Shape, bool] = {}
+
+    def run(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> Iterator[Result | CaffeError]:
+        """A result for each item, in order, and the refusal of each that has none."""
+        batch: list[Item] = []
+        for item in self._items(paths, read_image):
+            if isinstance(item, CaffeError):
+                yield item
+                continue
+            if batch and item.tensor.shape != batch[0].tensor.shape:
+                yield from self._forward(batch)
+                batch = []
+            batch.append(item)
+            if len(batch) == self._batch_size or not self._keeps_items_apart(tuple(item.tensor.shape[1:])):
+                yield from self._forward(batch)
+                batch = []
+        yield from self._forward(batch)
+
+    def _items(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> Iterator[Item | CaffeError]:
+        def read_file(path: Path) -> Tensor | NDArray[Any]:
+            return read_image(path) if read_image and not is_array(path) else read_array(path)
+
+        for path, read in read_ahead(paths, read_file):
+            if isinstance(read, CaffeError):
+                yield read
+            elif isinstance(read, Tensor):
+                yield Item(path, str(path), read[None])
+            else:
+                array = read[None] if read.ndim == len(self.declared) - 1 else read
+                by_row = array.ndim and len(array) > 1 and self._keeps_items_apart(array.shape[1:])
+                for index, rows in enumerate(array[:, None] if by_row else [array]):
+                    name = f"{path}[{index}]" if by_row else str(path)
+                    yield Item(path, name, torch.from_numpy(np.array(rows, np.float32)))
+
+    def _keeps_items_apart(self, item: Shape) -> bool:
+        """False if a Reshape fixes the batch's size, say, or a layer takes statistics over the batch."""
+        if item not in self._separable:
+            graph = self._net.graph
+            apart = not self._fixed and all(node.repeatable and not node.layer.data_dependent for node in graph.nodes)
+            try:
+                one, three = (shapes_for(graph, {self.input: (count, *item)}) for count in (1, 3))
+                wanted = [graph.blobs[name][1] for name in self._blobs]
+                apart = apart and all(one[top][:1] == (1,) and three[top] == (3, *one[top][1:]) for top in wanted)
+            except CaffeError:
+                apart = False
+            self._separable[item] = apart
+        return self._separable[item]
+
+    def _forward(self, batch: Sequence[Item]) -> Iterator[Result | CaffeError]:
+        if not batch:
+            return
+        fed = batch[0].tensor if len(batch) == 1 else torch.cat([item.tensor for item in batch])
+        try:
+            outputs = self._net.forward(**{self.input: fed}, **self._fixed)
+        except CaffeError as error:
+            if len(batch) == 1:
+                yield type(error)(str(error), Place(batch[0].name))
+            for item in batch if batch[1:] else ():
+                yield from self._forward([item])
+            return
+        blobs = {name: (outputs[name] if name in outputs else self._net.blobs[name].data).cpu() for name in self._blobs}
+        for row, item in enumerate(batch):
+            own = {name: blob[row : row + 1] if batch[1:] else blob for name, blob in blobs.items()}
+            yield Result(item.path, item.name, own)

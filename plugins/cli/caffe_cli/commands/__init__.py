@@ -1,0 +1,1 @@
+"""One plugin module for each subcommand. None imports torch until its command runs."""

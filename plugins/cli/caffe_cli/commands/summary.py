@@ -1,0 +1,55 @@
+"""`caffe summary`."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import caffe_core
+from caffe_cli import options, terminal
+from caffe_core import hookimpl
+
+_FLOAT_BYTES = 4
+
+
+def summary(
+    prototxt: options.Prototxt,
+    shape: options.InputShapes = None,
+    phase: options.Phase = "test",
+    level: options.Level = 0,
+    stage: options.Stage = "",
+) -> None:
+    """Show each layer's shapes, parameters, FLOPs and memory."""
+    graph = caffe_core.read_graph(prototxt, phase=phase, level=level, stages=options.stages(stage))
+    shapes = {**graph.shapes, **caffe_core.shapes_for(graph, options.input_shapes(shape))}
+    rows, totals = [], [0, 0, 0]
+    counted: set[caffe_core.Value] = set()
+    for node in graph.nodes:
+        owned = {use.value for use in node.weights} - counted
+        counted |= owned
+        parameters = sum(math.prod(graph.weights[value].shape) for value in owned)
+        activations = sum(math.prod(shapes[top]) for top in node.tops if top.name not in node.definition.fields.bottom)
+        flops = 2 * node.layer.multiply_adds(*(shapes[bottom] for bottom in node.bottoms))
+        figures = (parameters, flops, (parameters + activations) * _FLOAT_BYTES)
+        totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
+        tops = ", ".join(terminal.size_text(shapes[top]) for top in node.tops)
+        rows.append((node.name, node.type, tops, *_cells(*figures)))
+    headings = ("Layer", "Type", "Tops", ">Parameters", ">FLOPs", ">Memory")
+    terminal.table(headings, rows, total=("Total", f"{len(rows):,} layers", "", *_cells(*totals)))
+    terminal.say("FLOPs are two for each multiply-add of a matrix product. Memory is fp32 weights and new blobs.")
+
+
+def _cells(parameters: int, flops: int, memory: int) -> tuple[str, str, str]:
+    return (
+        f"{parameters:,}" if parameters else "",
+        _scaled(flops, 1000, ("", "k", "M", "G", "T")),
+        _scaled(memory, 1024, ("B", "KiB", "MiB", "GiB", "TiB")),
+    )
+
+
+def _scaled(amount: int, base: int, units: tuple[str, ...]) -> str:
+    power = sum(amount >= base**power for power in range(1, len(units)))
+    return f"{amount / base**power:.{min(power, 1)}f} {units[power]}".strip() if amount else ""
+
+
+@hookimpl
+def caffe_commands() -> Mapping[str, Callable[..., object]]:
+    return {"summary": summary}
