@@ -1,0 +1,49 @@
+"""Times contenders turn about, so that a noisy machine slows them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+Timer = Callable[[int], float]
+"""Does its work so many times, and returns the seconds that this took."""
+
+
+def timer(work: Callable[[], object], wait: Callable[[], object] = lambda: None) -> Timer:
+    """`wait` returns once work that was queued on a device is done."""
+
+    def run(times: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(times):
+            work()
+        wait()
+        return time.perf_counter() - start
+
+    return run
+
+
+def race(timers: Mapping[str, Timer], rounds: int = 9, seconds_per_turn: float = 0.1) -> dict[str, float]:
+    """Each contender's median milliseconds a call, after a warm-up."""
+    for run in timers.values():
+        run(3)
+    calls = {name: max(1, round(seconds_per_turn / run(1))) for name, run in timers.items()}
+    turns = [{name: run(calls[name]) / calls[name] for name, run in timers.items()} for _ in range(rounds)]
+    return {name: 1000 * statistics.median(turn[name] for turn in turns) for name in timers}
+
+
+def print_row(*cells: object) -> None:
+    """One row of a Markdown table."""
+    texts = (
+        f"{cell:.3g}"
+        if isinstance(cell, float) and cell < 1000
+        else f"{cell:.0f}"
+        if isinstance(cell, float)
+        else str(cell)
+        for cell in cells
+    )
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))

@@ -1,0 +1,1 @@
+"""Tests of the core and of all packages together, and helpers that the plugins' tests share."""
