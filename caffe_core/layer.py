@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin
 
@@ -133,6 +133,13 @@ class Layer(Generic[P]):
     def multiply_adds(self, *bottoms: Any, **_: Any) -> int:
         """The work in the layer's matrix products, for bottoms of these shapes."""
         return 0
+
+    def get_state(self) -> dict[str, Tensor | int | float]:
+        """What a stateful layer carries from call to call, other than weights, for a snapshot or another net."""
+        return {}
+
+    def set_state(self, state: Mapping[str, Tensor | int | float]) -> None:
+        """Carries on from what `get_state` gave. Its tensors may be on another device."""
 
     @classmethod
     def is_loss(cls) -> bool:

@@ -175,6 +175,12 @@ class Net:
         layers = weight_blobs.for_saving(self.graph, self.weights, diffs=diffs, owners_only=hdf5.is_named_hdf5(path))
         write_weights(path, layers, self.graph.name)
 
+    def share_weights(self, other: "Net") -> None:
+        """From now on uses the other net's very blobs, in each layer that has a namesake there."""
+        if other.device != self.device:
+            raise DeviceError(f"a net on {self.device} cannot share the weights of one on {other.device}")
+        self._hold({**self.weights, **weight_blobs.namesakes(self.graph, other.params)})
+
     @contextmanager
     def watch(self, watcher: Watcher) -> Iterator[None]:
         """Within the block, `forward` in this thread calls `watcher(step, outputs)` after each step of the plan."""

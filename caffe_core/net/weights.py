@@ -1,13 +1,14 @@
 """The memory of a net's weights: allocated, loaded or filled, and listed for saving."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
 from caffe_core.blob import Blob, ReshapedBlob, WeightBlob
-from caffe_core.errors import Problems
+from caffe_core.errors import Problems, WeightsError
 from caffe_core.formats.stored import Floats, StoredBlob, StoredLayer
 from caffe_core.net.graph import Graph, Value
+from caffe_core.shapes import Shape
 
 
 def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) -> dict[Value, Blob]:
@@ -28,16 +29,29 @@ def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) ->
 
 
 def by_layer(graph: Graph, blobs: Mapping[Value, Blob]) -> dict[str, tuple[Blob, ...]]:
-    return {
-        node.name: tuple(
-            blobs[use.value]
-            if use.shape == graph.weights[use.value].shape
-            else ReshapedBlob(blobs[use.value], use.shape)
-            for use in node.weights
-        )
-        for node in graph.nodes
-        if node.weights
-    }
+    weighted = (node for node in graph.nodes if node.weights)
+    return {node.name: tuple(_shaped(blobs[use.value], use.shape) for use in node.weights) for node in weighted}
+
+
+def namesakes(graph: Graph, others: Mapping[str, Sequence[Blob]]) -> dict[Value, Blob]:
+    """For each weight, the blob in its position in another net's layer of the same name."""
+    found: dict[Value, Blob] = {}
+    problems = Problems()
+    for node in graph.nodes:
+        if node.weights and node.name in others:
+            ours, theirs = [use.shape for use in node.weights], [blob.shape for blob in others[node.name]]
+            if ours != theirs:
+                problems.append(
+                    WeightsError(f"has weights of shapes {ours}, but the other net's are {theirs}", node.place)
+                )
+            for use, blob in zip(node.weights, others[node.name], strict=False):
+                found[use.value] = _shaped(blob, graph.weights[use.value].shape)
+    problems.raise_any()
+    return found
+
+
+def _shaped(blob: Blob, shape: Shape) -> Blob:
+    return blob if blob.shape == shape else ReshapedBlob(blob, shape)
 
 
 def for_saving(graph: Graph, blobs: Mapping[Value, Blob], *, diffs: bool, owners_only: bool) -> Iterator[StoredLayer]:
