@@ -4,8 +4,22 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from caffe_core import ChannelAffine, Layer, LayerClass, Params, Pass, Shape, ShapeError, Trait, Weight, hookimpl
+from caffe_core import (
+    ChannelAffine,
+    Layer,
+    LayerClass,
+    Params,
+    Pass,
+    Plan,
+    Shape,
+    ShapeError,
+    Stage,
+    Trait,
+    Weight,
+    hookimpl,
+)
 from caffe_standard_layers.common.channels import along_channels
+from caffe_standard_layers.scale import Scale
 from caffe_standard_layers.tuning.affines import MERGE_AFFINES
 
 
@@ -60,16 +74,15 @@ class BatchNorm(Layer[BatchNormParams]):
         if not bottom.numel():
             return bottom
         batch = bottom if bottom.ndim > 1 else bottom[:, None]
-        mean, variance = torch.zeros_like(means), torch.zeros_like(variances)
+        mean, variance = means.new_zeros(2, len(means))
         if batch.numel() > len(means):
             # A momentum of 1 leaves the batch's mean and unbiased variance in the two buffers.
             top = torch.batch_norm(batch, scale, shift, mean, variance, True, 1.0, self.params.eps, True)
         else:  # torch has no variance for one value a channel
             mean, top = batch.detach().flatten(), batch * 0 + (0 if shift is None else along_channels(shift, batch))
-        kept = self.params.moving_average_fraction
-        means.mul_(kept).add_(mean)
-        variances.mul_(kept).add_(variance)
-        weight.mul_(kept).add_(1)
+        torch._foreach_mul_([means, variances, weight], self.params.moving_average_fraction)
+        torch._foreach_add_([means, variances], [mean, variance])
+        weight.add_(1)
         return top if bottom.ndim > 1 else top[:, 0]
 
     def _stored(self, means: Tensor, variances: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,6 +95,16 @@ def caffe_layers() -> list[LayerClass]:
     return [BatchNorm]
 
 
+def _join_with_scale(plan: Plan) -> None:
+    """On a batch's own statistics, torch's kernel does the Scale layer's work too, forward and backward."""
+    for step, layer in plan.steps_of(BatchNorm):
+        later = plan.next_step(step)
+        if layer.stateful and later and isinstance(later.layer, Scale) and type(later.layer).forward is Scale.forward:
+            rank, scale = len(plan.shapes[step.outputs[0]]), later.nodes[0]
+            if rank > 1 and len(scale.bottoms) == 1 == len(scale.weights[0].shape) == later.layer.params.axis % rank:
+                plan.fuse([step, later], layer.normalise_batch, [*step.inputs, *later.inputs[1:]])
+
+
 @hookimpl
 def caffe_passes() -> list[Pass]:
-    return [MERGE_AFFINES]
+    return [MERGE_AFFINES, Pass(_join_with_scale, Stage.FUSE, differentiable=True)]

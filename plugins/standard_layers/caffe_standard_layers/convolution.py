@@ -1,6 +1,7 @@
 """Convolution over any number of spatial axes."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +11,12 @@ from caffe_core import LayerClass, Pass, Plan, Shape, Stage, hookimpl
 from caffe_standard_layers.common.channels import along_channels
 from caffe_standard_layers.common.filtering import Filtering
 from caffe_standard_layers.common.filters import Geometry
-from caffe_standard_layers.tuning.convolutions import fuse_convolution
+from caffe_standard_layers.tuning.convolutions import (
+    convolve_channels_last,
+    fuse_convolution,
+    is_on_images,
+    prefers_channels_last,
+)
 
 _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
@@ -48,9 +54,17 @@ def _fuse_convolutions(plan: Plan) -> None:
         fuse_convolution(plan, step, layer)
 
 
+def _train_channels_last(plan: Plan) -> None:
+    for step, layer in plan.steps_of(Convolution):
+        if is_on_images(plan, step, layer) and prefers_channels_last(plan.target):
+            plan.fuse(
+                [step], partial(convolve_channels_last, layer.params.geometry(2), layer.params.group), step.inputs
+            )
+
+
 @hookimpl
 def caffe_passes() -> list[Pass]:
-    return [Pass(_fuse_convolutions, Stage.FUSE)]
+    return [Pass(_fuse_convolutions, Stage.FUSE), Pass(_train_channels_last, Stage.LOWER, differentiable=True)]
 
 
 @hookimpl

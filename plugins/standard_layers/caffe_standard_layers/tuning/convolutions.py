@@ -3,8 +3,13 @@
 import math
 from functools import partial
 
-from caffe_core import Plan, Shape, Step
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from caffe_core import Plan, Shape, Step, Target
 from caffe_standard_layers.common.filtering import Filtering
+from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning import onednn, portable, row_sums, winograd
 from caffe_standard_layers.tuning.epilogue import find_epilogue
 from caffe_standard_layers.tuning.jobs import Filters
@@ -14,9 +19,28 @@ from caffe_standard_layers.tuning.kernels import BySize, Kernel
 _SMALL = 1_000_000
 
 
+def is_on_images(plan: Plan, step: Step, layer: Filtering) -> bool:
+    """Whether the step filters one batch of two-dimensional images, as nearly all do."""
+    return len(step.outputs) == 1 and len(plan.shapes[step.outputs[0]]) == 4 and layer.params.axis % 4 == 1
+
+
+def prefers_channels_last(target: Target) -> bool:
+    """cuDNN has channels-last kernels only for its tensor cores, which true fp32 does not use."""
+    return target.device.type == "cpu" or target.precision != "fp32"
+
+
+def convolve_channels_last(
+    geometry: Geometry, groups: int, images: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """For training. Later layers keep the layout, and autograd follows it back."""
+    # Unlike `contiguous`, `to` also restrides a grey image, which is in both layouts at once.
+    images = geometry.with_room(images).to(memory_format=torch.channels_last)
+    return functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, geometry.dilation, groups)
+
+
 def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
-    weights, shape = plan.weights(step), plan.shapes[step.nodes[0].bottoms[0]]
-    if weights is None or len(step.outputs) > 1 or len(shape) != 4 or layer.params.axis % 4 != 1:
+    weights = plan.weights(step)
+    if weights is None or not is_on_images(plan, step, layer):
         return
     epilogue, params = find_epilogue(plan, step), layer.params
     bias = weights[1] if params.bias_term else None
