@@ -27,12 +27,19 @@ from caffe_core.errors import (
     quote_all as quote_all,
 )
 from caffe_core.fillers import Fill as Fill, Filler as Filler
-from caffe_core.formats.binaryproto import read_binaryproto as read_binaryproto, write_binaryproto as write_binaryproto
+from caffe_core.formats.binaryproto import (
+    decode_blob as decode_blob,
+    encode_blob as encode_blob,
+    read_binaryproto as read_binaryproto,
+    write_binaryproto as write_binaryproto,
+)
 from caffe_core.formats.binding import bind as bind
 from caffe_core.formats.caffemodel import read_weights as read_weights, write_weights as write_weights
+from caffe_core.formats.definition import NetState as NetState
 from caffe_core.formats.files import (
     StrPath as StrPath,
     find_path as find_path,
+    read_bytes as read_bytes,
     read_text as read_text,
     replacing as replacing,
 )
@@ -44,6 +51,11 @@ from caffe_core.formats.prototxt import (
 )
 from caffe_core.formats.stored import StoredBlob as StoredBlob, StoredLayer as StoredLayer
 from caffe_core.formats.upgrade import upgrade_net as upgrade_net
+from caffe_core.formats.wire import (
+    BlobProto as BlobProto,
+    PackedBlobProto as PackedBlobProto,
+    message_classes as message_classes,
+)
 from caffe_core.indices import as_indices as as_indices
 from caffe_core.input import Fed as Fed
 from caffe_core.layer import (
