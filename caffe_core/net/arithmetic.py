@@ -1,14 +1,18 @@
-"""Devices and precisions, and keeping fp32 true while a pass runs."""
+"""Devices and precisions, and shielding a pass from torch's global modes."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
 from caffe_core.errors import DeviceError, quote
 from caffe_core.net.plan import Target
+
+A = ParamSpec("A")
+R = TypeVar("R")
 
 PRECISIONS = {"cpu": ("fp32", "bf16"), "cuda": ("fp32", "tf32", "fp16", "bf16")}
 
@@ -30,6 +34,19 @@ def find_target(device: str | torch.device, precision: str) -> Target:
     if precision not in offered:
         raise DeviceError(f"precision on {found.type} must be one of {', '.join(offered)}, not {quote(precision)}")
     return Target(found, precision)
+
+
+def outside_inference_mode(function: Callable[A, R]) -> Callable[A, R]:
+    """A net keeps tensors from call to call, and those made in inference mode could not be edited or replayed."""
+
+    @wraps(function)
+    def guarded(*args: A.args, **kwargs: A.kwargs) -> R:
+        if not torch.is_inference_mode_enabled():
+            return function(*args, **kwargs)
+        with torch.inference_mode(False):
+            return function(*args, **kwargs)
+
+    return guarded
 
 
 class _Fp32Switch:

@@ -81,7 +81,7 @@ class Launcher:
 
     def _capture(self, inputs: Sequence[Tensor]) -> _Captured | None:
         graph, side, main = torch.cuda.CUDAGraph(), _stream(self._device, "capture"), torch.cuda.current_stream()
-        with _ONE_CAPTURE_AT_A_TIME, torch.inference_mode(False):
+        with _ONE_CAPTURE_AT_A_TIME:
             static = [tensor.clone() for tensor in inputs]
             side.wait_stream(main)
             with torch.cuda.stream(side), deferring_range_checks() as checks:

@@ -18,7 +18,7 @@ from caffe_core.formats.message import Message
 from caffe_core.names import Named, refuse_unknown
 from caffe_core.net import weights as weight_blobs
 from caffe_core.net.activations import ActivationBlob, own_copy
-from caffe_core.net.arithmetic import find_target
+from caffe_core.net.arithmetic import find_target, outside_inference_mode
 from caffe_core.net.assemble import assemble
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.launch import copy_to
@@ -52,6 +52,7 @@ class Net:
     weights: Mapping[Value, Blob]
     """Each weight once, however many layers share it, under the keys of `graph.weights`."""
 
+    @outside_inference_mode
     def __init__(
         self,
         prototxt: StrPath | Message,
@@ -108,6 +109,7 @@ class Net:
             total.add_(run.values[value].detach().sum(), alpha=weight)
         return total
 
+    @outside_inference_mode
     def forward(self, /, **inputs: Array) -> dict[str, Tensor]:
         """Runs the net on tensors or arrays of any size that its layers allow, and returns the outputs.
 
@@ -128,6 +130,7 @@ class Net:
         run.data.update((name, tensor) for name, tensor in held.items() if len(set(graph.blobs[name])) == 1)
         return {name: own_copy(run.values[value]) for name, value in graph.outputs.items()}
 
+    @outside_inference_mode
     def backward(self, /, **diffs: Array) -> None:
         """Propagates gradients through the latest pass. They replace the blobs' diffs and add to the weights'.
 

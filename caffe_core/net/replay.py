@@ -11,6 +11,7 @@ from torch import Tensor
 from caffe_core.layer import Layer, Tops
 from caffe_core.net.graph import Graph, Node, Value
 from caffe_core.net.plan import Step
+from caffe_core.net.steps import forward_of
 from caffe_core.params import Params
 
 
@@ -75,7 +76,7 @@ def _recall(bottoms: int, memento: Memento, *inputs: Tensor) -> Tops:
     present = generator.get_state()
     generator.set_state(memento.random_state)
     try:
-        return layer.forward(*arguments)
+        return forward_of(layer)(*arguments)
     finally:
         generator.set_state(present)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from caffe_core.errors import InputError
-from caffe_core.net.arithmetic import arithmetic
+from caffe_core.net.arithmetic import arithmetic, outside_inference_mode
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.launch import Launch, launcher
 from caffe_core.net.plan import Pass, Target
@@ -72,6 +72,7 @@ class Runner:
         self.latest = run
         return run
 
+    @outside_inference_mode
     def value(self, run: Run, value: Value) -> Tensor:
         """Any visible value of a pass. One that was not kept is replayed now, and kept from the next pass on."""
         with self._lock:
@@ -112,7 +113,7 @@ class Runner:
         self, program: Program, launch: Launch, known: Mapping[Value, Any], watcher: Watcher | None = None
     ) -> dict[Value, Tensor]:
         differentiable = self._planner.flow.differentiable
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.enable_grad():
             leaves = {
                 value: known[value].detach().requires_grad_() for value in self._weights if value in differentiable
             }
@@ -129,15 +130,12 @@ class Runner:
             if compiled and snapshot and compiled.ranks == ranks and compiled.wanted == self._wanted:
                 return compiled
             self._compiled = compiled = None  # frees the packed weights before others are made
-            with torch.inference_mode(False):
-                if self.graph.phase == "train":
-                    program = self._planner.recording(shapes, self._passes)
-                else:
-                    written = self._planner.replay.written
-                    snapshot = snapshot or Snapshot({v: w for v, w in self._weights.items() if v not in written})
-                    program = self._planner.inference(
-                        shapes, snapshot.tensors, self._weights, self._wanted, self._passes
-                    )
+            if self.graph.phase == "train":
+                program = self._planner.recording(shapes, self._passes)
+            else:
+                written = self._planner.replay.written
+                snapshot = snapshot or Snapshot({v: w for v, w in self._weights.items() if v not in written})
+                program = self._planner.inference(shapes, snapshot.tensors, self._weights, self._wanted, self._passes)
             repeats = snapshot is not None and bool(self._passes)
             self._compiled = _Compiled(program, launcher(program, self.target, repeats), ranks, self._wanted, snapshot)
             return self._compiled

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from caffe_core.layer import as_tuple
+from caffe_core.layer import Layer, Tops, as_tuple
 from caffe_core.net.gradients import GradientFlow
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.plan import Pass, Plan, Stage, Step
+from caffe_core.params import Params
 from caffe_core.shapes import Shape
 from caffe_core.traits import Identity
 
@@ -31,7 +32,16 @@ def plain_steps(graph: Graph, flow: GradientFlow | None = None) -> Iterator[Step
             if use.shape != graph.weights[use.value].shape:
                 owned, inputs[index] = inputs[index], Value(use.value.name)
                 yield Step(methodcaller("view", use.shape), (owned,), (inputs[index],))
-        yield Step(node.layer.forward, tuple(inputs), node.tops, (node,), node.layer, node.layer.accepts_half)
+        yield Step(forward_of(node.layer), tuple(inputs), node.tops, (node,), node.layer, node.layer.accepts_half)
+
+
+def forward_of(layer: Layer[Params]) -> Callable[..., Tops]:
+    """torch deals out random numbers in memory order, so a random layer gets one layout whatever the plan."""
+    return partial(_contiguously, layer.forward) if layer.random else layer.forward
+
+
+def _contiguously(forward: Callable[..., Tops], *inputs: Tensor) -> Tops:
+    return forward(*(tensor.contiguous() for tensor in inputs))
 
 
 def _skip_identities(plan: Plan) -> None:

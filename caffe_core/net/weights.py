@@ -15,15 +15,14 @@ def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) ->
     """A blob for each weight, from its filler if it has no array. `arrays` is emptied, to save memory."""
     blobs: dict[Value, Blob] = {}
     problems = Problems()
-    with torch.inference_mode(False):
-        for value, spec in graph.weights.items():
-            tensor = torch.empty(spec.shape, dtype=torch.float32, device=device)
-            with problems.at(spec.place):
-                if value in arrays:
-                    tensor.copy_(torch.from_numpy(arrays.pop(value)))
-                else:
-                    spec.fill(tensor, spec.filler)
-            blobs[value] = WeightBlob(tensor)
+    for value, spec in graph.weights.items():
+        tensor = torch.empty(spec.shape, dtype=torch.float32, device=device)
+        with problems.at(spec.place):
+            if value in arrays:
+                tensor.copy_(torch.from_numpy(arrays.pop(value)))
+            else:
+                spec.fill(tensor, spec.filler)
+        blobs[value] = WeightBlob(tensor)
     problems.raise_any()
     return blobs
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from caffe_core import Shape
@@ -23,6 +22,5 @@ class BySize:
     def _add(self, shape: Shape) -> Kernel:
         if len(self._kernels) >= REMEMBERED_SIZES:
             self._kernels = {}
-        with torch.inference_mode(False):
-            self._kernels[shape] = kernel = self._prepare(shape)
+        self._kernels[shape] = kernel = self._prepare(shape)
         return kernel
