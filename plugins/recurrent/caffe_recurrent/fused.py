@@ -5,12 +5,15 @@ c = 0 and so h = 0, which is a reset. So each stream gets one such step in front
 then end early idle, with the input gate shut and the forget gate open, which keeps c for the end.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from caffe_recurrent import onednn
 from caffe_recurrent.scan import Scan, State
 
 
@@ -20,33 +23,42 @@ def most_resets(cont: Tensor) -> int | None:
     It reads one number from the device.
     """
     later = cont[1:]
-    breaks = later != 1
-    if later.is_cpu and not breaks.any():
+    if later.is_cpu and torch.equal(later, torch.ones_like(later)):
         return 0
-    most = int(torch.where((breaks & (later != 0)).any(), -1, breaks.sum(0).max()))
+    resets = later == 0
+    most = int(torch.where((resets | (later == 1)).all(), resets.sum(0).max(), -1))
     return None if most < 0 else most
 
 
 def lstm(scan: Scan, spare_steps: int) -> tuple[Tensor, State]:
     """`cont` must be 0 or 1 after the first step, and no stream may have more zeros there than `spare_steps`."""
     x = scan.x if scan.static is None else torch.cat([scan.x, scan.static.expand(len(scan.x), -1, -1)], dim=2)
-    kept, weights = scan.cont[:1, :, None], scan.once(_weights_for_torch, spare_steps > 0)
-    state = [kept * each for each in scan.state]
+    run = scan.once(_prepare, spare_steps > 0, x.shape[1] == 1)
+    state = [scan.cont[:1, :, None] * each for each in scan.state]
     if spare_steps:
         spread, rows = _with_spare_steps(x, scan.cont, spare_steps)
-        outputs, c = _run(spread, state, weights)
+        outputs, _, c = run(spread, *state)
         outputs = outputs.flatten(0, 1).index_select(0, rows).unflatten(0, x.shape[:2])
     else:
-        outputs, c = _run(x, state, weights)
-    return outputs, (outputs[-1], c)
+        outputs, _, c = run(x, *state)
+    return outputs, (outputs[-1], c[0])
 
 
-def _run(x: Tensor, state: list[Tensor], weights: list[Tensor]) -> tuple[Tensor, Tensor]:
+def stays_packed(scan: Scan) -> bool:
+    """Whether the kernel's own form of the weights is kept from call to call."""
+    return scan.packed is not None and onednn.serves(scan.wx)
+
+
+def _prepare(scan: Scan, forcing: bool, one_stream: bool) -> Callable[..., tuple[Tensor, ...]]:
+    weights = _weights_for_torch(scan, forcing)
+    return onednn.lstm(weights, 1 if one_stream else 16) if stays_packed(scan) else partial(_torch_lstm, weights)
+
+
+def _torch_lstm(weights: list[Tensor], x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
     # oneDNN takes its slower training path whenever grad mode is on, needed or not.
     recording = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *state, *weights))
     with torch.set_grad_enabled(recording):
-        outputs, _, c = torch.lstm(x, state, weights, True, 1, 0.0, recording, False, False)
-    return outputs, c[0]
+        return torch.lstm(x, state, weights, True, 1, 0.0, recording, False, False)
 
 
 def _with_spare_steps(x: Tensor, cont: Tensor, spare_steps: int) -> tuple[Tensor, Tensor]:

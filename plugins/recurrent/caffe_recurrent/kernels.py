@@ -11,15 +11,16 @@ _FEWEST_STEPS = 4
 
 
 def lstm(scan: Scan) -> tuple[Tensor, State]:
-    resets = fused.most_resets(scan.cont) if _is_worth_packing(scan) else None
-    return stepwise.lstm(scan) if resets is None else fused.lstm(scan, resets)
+    if _has_data(scan) and (len(scan.x) >= _FEWEST_STEPS or fused.stays_packed(scan)):
+        resets = fused.most_resets(scan.cont)
+        if resets is not None:
+            return fused.lstm(scan, resets)
+    return stepwise.lstm(scan)
 
 
 def rnn(scan: Scan) -> tuple[Tensor, State]:
-    return tanh_loop.rnn(scan) if _is_worth_packing(scan) else stepwise.rnn(scan)
+    return tanh_loop.rnn(scan) if _has_data(scan) and len(scan.x) >= _FEWEST_STEPS else stepwise.rnn(scan)
 
 
-def _is_worth_packing(scan: Scan) -> bool:
-    """Never without data, where only the definition can be followed."""
-    has_data = scan.x.numel() > 0 and not scan.x.is_meta and not torch.compiler.is_exporting()
-    return has_data and len(scan.x) >= _FEWEST_STEPS
+def _has_data(scan: Scan) -> bool:
+    return scan.x.numel() > 0 and not scan.x.is_meta and not torch.compiler.is_exporting()

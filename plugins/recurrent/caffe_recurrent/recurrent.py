@@ -112,7 +112,7 @@ class Recurrent(Layer[RecurrentParams]):
         return x[0] * x[1] * (matrices - once) + others[1][0] * once
 
     def forward(self, x: Tensor, cont: Tensor, *others: Tensor, packed: Sequence[Packed] = ()) -> list[Tensor]:
-        """`packed` is where each scan may keep forms of its weights, if they will be the same at the next call."""
+        """`packed` is where each scan may keep forms of its weights, in a plan that has them as constants."""
         params, rest = self.params, iter(others)
         x, cont = _flattened(x, 2), cont.detach()
         if params.batch_first:
@@ -154,7 +154,7 @@ class Recurrent(Layer[RecurrentParams]):
             for run in (self.run, self._run_backwards)[: self.directions]:
                 wx, bias = next(weights), next(weights)
                 ws, wh = None if static is None else next(weights), next(weights)
-                scan = Scan(x, cont, static, next(firsts), wx, bias, ws, wh, next(packed, {}))
+                scan = Scan(x, cont, static, next(firsts), wx, bias, ws, wh, next(packed, None))
                 output, last = run(scan, *(next(weights) for _ in self.output_weights()))
                 outputs.append(output)
                 lasts.append(last)

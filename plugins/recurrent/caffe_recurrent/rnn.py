@@ -4,7 +4,7 @@ from torch import Tensor
 
 from caffe_core import LayerClass, Pass, Weight, hookimpl
 from caffe_recurrent import kernels
-from caffe_recurrent.products import linear
+from caffe_recurrent.onednn import linear
 from caffe_recurrent.recurrent import KEEP_PACKED_WEIGHTS, Recurrent
 from caffe_recurrent.scan import Scan, State
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from caffe_recurrent.products import linear
+from caffe_recurrent.onednn import linear
 
 T = TypeVar("T")
 
@@ -34,11 +34,13 @@ class Scan:
     bias: Tensor
     ws: Tensor | None
     wh: Tensor
-    packed: Packed
-    """The forms of the weights that kernels have made. It outlives the call if the weights are constants."""
+    packed: Packed | None
+    """The forms of the weights that kernels have made. None unless they are constants and no gradient is wanted."""
 
     def once(self, pack: Callable[..., T], *options: Hashable) -> T:
         """`pack(scan, *options)`, which must depend on nothing of the scan but its weights."""
+        if self.packed is None:
+            return pack(self, *options)
         if (pack, options) not in self.packed:
             self.packed[pack, options] = pack(self, *options)
         result: T = self.packed[pack, options]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from caffe_recurrent.products import linear
+from caffe_recurrent.onednn import linear
 from caffe_recurrent.scan import Scan, State
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from caffe_recurrent.products import linear, multiplier
+from caffe_recurrent.onednn import linear, multiplier
 from caffe_recurrent.scan import Scan, State
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from caffe_recurrent import fused, kernels, stepwise
-from caffe_recurrent.products import linear, multiplier
+from caffe_recurrent.onednn import linear, multiplier
 from caffe_recurrent.scan import Scan
 from tests.building import assert_near
 
@@ -29,14 +29,14 @@ def random_scan(kind, cont, device, static=False, hidden=6, spread=0.5):
     rows, state = gates * hidden, tuple(leaf(streams, hidden) for _ in range(states))
     fixed, ws = (leaf(streams, 3), leaf(rows, 3)) if static else (None, None)
     x, wx = leaf(steps, streams, 5), leaf(rows, 5)
-    return Scan(x, cont.to(device), fixed, state, wx, leaf(rows), ws, leaf(rows, hidden), {})
+    return Scan(x, cont.to(device), fixed, state, wx, leaf(rows), ws, leaf(rows, hidden), None)
 
 
 def results_and_gradients(kernel, scan):
     leaves = [scan.x, scan.static, *scan.state, scan.wx, scan.bias, scan.ws, scan.wh]
     torch.manual_seed(1)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        outputs, state = kernel(replace(scan, packed={}))
+        outputs, state = kernel(scan)
         loss = sum((each * torch.randn(each.shape).to(each)).sum() for each in (outputs, *state))
         gradients = torch.autograd.grad(loss, [leaf for leaf in leaves if leaf is not None])
     return [each.detach() for each in (outputs, *state, *gradients)]
@@ -68,7 +68,7 @@ def test_steps_to_spare_change_nothing(device):
 def test_a_reset_leaves_no_trace_however_large_the_weights(device):
     cont = torch.ones(STEPS, STREAMS).index_fill(0, torch.tensor(5), 0)
     scan = random_scan("lstm", cont, device, spread=1000)
-    other_past = replace(scan, x=torch.cat([-scan.x[:5], scan.x[5:]]), packed={})
+    other_past = replace(scan, x=torch.cat([-scan.x[:5], scan.x[5:]]))
     assert torch.equal(kernels.lstm(scan)[0][5:], kernels.lstm(other_past)[0][5:])
 
 
