@@ -1,0 +1,1 @@
+"""The layers of SSD, Faster R-CNN and R-FCN. Each module is a plugin of its own."""
