@@ -43,6 +43,7 @@ class Context:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     place: Place = field(default_factory=Place)
     find_filler: Callable[[str], Fill] = fillers.BUILT_IN.__getitem__
+    top_names: tuple[str, ...] = ()
 
     @property
     def training(self) -> bool:

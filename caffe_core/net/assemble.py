@@ -104,7 +104,7 @@ def _create(
     if fields.phase in ("TRAIN", "TEST", "RUN"):
         phase = _as_phase(fields.phase)
     tops = len(fields.top) or int(match.layer_class.is_loss())
-    context = Context(phase, len(fields.bottom), tops, device, definition.place, registry.filler)
+    context = Context(phase, len(fields.bottom), tops, device, definition.place, registry.filler, tuple(fields.top))
     return match.layer_class(match.params, context)
 
 
