@@ -69,6 +69,7 @@ from caffe_core.layer import (
     at_least as at_least,
     between as between,
 )
+from caffe_core.net.arithmetic import find_target as find_target
 from caffe_core.net.check import Findings as Findings, check as check, read_graph as read_graph
 from caffe_core.net.graph import Graph as Graph, Node as Node, Value as Value
 from caffe_core.net.infer import shapes_for as shapes_for
