@@ -45,7 +45,7 @@ def write_weights(path: StrPath, layers: Iterable[StoredLayer], net_name: str = 
     """Writes a caffemodel that BVLC Caffe reads, or HDF5 if the name ends in `.h5` or `.hdf5`."""
     with replacing(path) as temporary:
         if hdf5.is_named_hdf5(path):
-            hdf5.write_weights(temporary, layers)
+            temporary.write_bytes(hdf5.encode_weights(layers))
             return
         with temporary.open("wb") as file:
             file.write(wire.PackedNetProto(name=net_name.encode()).SerializeToString())

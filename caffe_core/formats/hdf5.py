@@ -1,5 +1,6 @@
 """Weights in HDF5, as `/data/{layer}/{index}`."""
 
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -48,8 +49,10 @@ def read_weights(path: StrPath) -> list[StoredLayer]:
     ]
 
 
-def write_weights(path: StrPath, layers: Iterable[StoredLayer]) -> None:
-    with _import_h5py().File(path, "w") as file:
+def encode_weights(layers: Iterable[StoredLayer]) -> memoryview:
+    """In memory, because the HDF5 library cannot recover from a full disk."""
+    contents = io.BytesIO()
+    with _import_h5py().File(contents, "w") as file:
         data = file.create_group("data")
         for layer in layers:
             group = data.require_group(layer.name.strip("/") or ".")
@@ -57,7 +60,8 @@ def write_weights(path: StrPath, layers: Iterable[StoredLayer]) -> None:
                 if blob is not None:
                     group[str(index)] = blob.array()
                     if blob.diff is not None:
-                        file[f"diff/{layer.name}/{index}"] = blob.diff
+                        file[f"diff/{layer.name}/{index}"] = blob.diff.reshape(blob.shape)
+    return contents.getbuffer()
 
 
 def _import_h5py() -> ModuleType:

@@ -1,0 +1,126 @@
+"""The passes fuse what they should, and each kernel agrees with a convolution in double precision."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from caffe_core import Activation, ChannelAffine, Target
+from caffe_standard_layers.common.filters import Geometry
+from caffe_standard_layers.tuning import onednn, portable, row_sums, winograd
+from caffe_standard_layers.tuning.jobs import Filters, Product
+from tests.building import assert_near, fashion, feed, layer, net_of, randomised
+
+needs_onednn = pytest.mark.skipif(not onednn.serves(Target()), reason="torch has no oneDNN")
+
+
+def steps_of(net):
+    steps = []
+    with net.watch(lambda step, tops: steps.append(" ".join(node.name for node in step.nodes))):
+        net.forward()
+    return steps
+
+
+def convolution(name, bottom, outputs=4):
+    return layer(
+        "Convolution", name, bottom, settings=f"convolution_param {{ num_output: {outputs} kernel_size: 3 pad: 1 }}"
+    )
+
+
+def test_a_residual_block_is_two_steps(device):
+    net = net_of(
+        feed("x", 1, 4, 5, 5),
+        convolution("a", "x"),
+        *(layer(kind, kind, "a", "a") for kind in ("BatchNorm", "Scale", "ReLU", "Dropout")),
+        convolution("b", "a"),
+        layer("Bias", "Bias", "b", "b"),
+        layer("Eltwise", "sum", "x b"),
+        layer("ReLU", "y", "sum"),
+        device=device,
+    )
+    assert steps_of(net) == ["a BatchNorm Scale ReLU", "b Bias sum y"]
+
+
+def test_batch_norm_and_scale_are_one_step_in_training():
+    assert steps_of(fashion(phase="train"))[:4] == ["data", "conv1", "conv1/bn conv1/scale", "conv1/relu"]
+
+
+def test_the_plain_plan_has_a_step_for_each_layer():
+    net = fashion(tuned=False)
+    assert steps_of(net) == [node.name for node in net.graph.nodes]
+
+
+def test_results_are_right_without_onednn(monkeypatch):
+    x, expected = torch.rand(2, 1, 28, 28), fashion(tuned=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert_near(fashion().forward(data=x)["prob"], expected.forward(data=x)["prob"])
+
+
+def check_kernel(prepare, shape, outputs, geometry, groups=1, activation=Activation("relu"), residual=False):  # noqa: B008
+    weight = torch.randn(outputs, shape[1] // groups, *geometry.kernel)
+    bias, scale, shift = torch.randn(3, outputs)
+    x = torch.randn(shape)
+    exact = functional.conv2d(
+        x.double(), weight.double(), bias.double(), geometry.stride, geometry.pad, geometry.dilation, groups
+    )
+    exact = exact * scale.view(-1, 1, 1) + shift.view(-1, 1, 1)
+    others = [torch.randn(exact.shape)] if residual else []
+    exact = getattr(functional, activation.name)(exact + sum(others), *activation.arguments)
+    job = Filters(weight, bias, ChannelAffine(scale, shift), activation, Target(), geometry, groups)
+    assert_near(prepare(job, shape)(x, *others).double(), exact, 1e-5 if exact.max() > 1 else 1e-4)
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("shape", "kernel", "pad", "groups"),
+    [
+        ((1, 16, 8, 8), 3, (1, 1), 1),
+        ((2, 16, 7, 13), 3, (0, 2), 2),
+        ((1, 4, 1, 1), 3, (1, 1), 1),
+        ((3, 8, 9, 6), 5, (2, 4), 2),
+        ((2, 4, 70, 90), 3, (1, 1), 1),  # in bands of rows
+        ((1, 4, 7, 1100), 5, (4, 0), 1),  # a band is one row of tiles
+        ((23, 4, 20, 20), 3, (1, 1), 1),  # a few images at a time
+    ],
+)
+def test_winograd_is_within_rounding_of_the_exact_convolution(shape, kernel, pad, groups):
+    check_kernel(
+        winograd.convolution, shape, 12, Geometry((kernel, kernel), (1, 1), pad, (1, 1)), groups, residual=groups == 2
+    )
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize(
+    "activation",
+    [
+        *map(Activation, ("relu", "sigmoid", "tanh", "silu")),
+        Activation("leaky_relu", (-0.5,)),
+        Activation("hardtanh", (-1, 6)),
+    ],
+    ids=lambda activation: activation.name,
+)
+@pytest.mark.parametrize("prepare", [pytest.param(onednn.convolution, marks=needs_onednn), portable.convolution])
+def test_a_kernel_applies_any_epilogue(prepare, activation, residual):
+    check_kernel(prepare, (2, 6, 9, 8), 4, Geometry((3, 2), (2, 1), (1, 0), (1, 2)), 2, activation, residual)
+
+
+@pytest.mark.parametrize("zeros", [0, 0.7, 1])
+@pytest.mark.parametrize("prepare", [pytest.param(onednn.linear, marks=needs_onednn), row_sums.linear, portable.linear])
+def test_an_inner_product_s_kernels_agree(prepare, zeros):
+    weight, bias, x = torch.randn(7, 60), torch.randn(7), torch.randn(1, 5, 4, 3) * (torch.rand(1, 5, 4, 3) >= zeros)
+    kernel = prepare(Product(weight, bias, ChannelAffine(2.0, 1.0), Activation("relu"), Target()), tuple(x.shape))
+    assert_near(kernel(x.to(memory_format=torch.channels_last)), (2 * (x.flatten(1) @ weight.T + bias) + 1).relu())
+
+
+def test_a_net_large_enough_for_every_kernel_agrees_with_the_plain_plan_at_each_size(device):
+    lines = (
+        feed("x", 1, 64, 32, 32),
+        convolution("wide", "x", 128),
+        layer("ReLU", "relu", "wide", "wide"),
+        layer("Pooling", "pool", "wide", settings="pooling_param { kernel_size: 3 stride: 2 }"),
+        layer("SPP", "bins", "pool", settings="spp_param { pyramid_height: 2 }"),
+        layer("InnerProduct", "y", "bins", settings="inner_product_param { num_output: 2048 }"),
+    )
+    tuned, plain = randomised(net_of(*lines, device=device)), randomised(net_of(*lines, tuned=False))
+    for shape in [(1, 64, 32, 32), (3, 64, 45, 31), (1, 64, 6, 6), (1, 64, 32, 32), (1, 64, 32, 32)]:
+        x = torch.randn(shape)
+        assert_near(tuned.forward(x=x)["y"], plain.forward(x=x)["y"], 1e-5)
