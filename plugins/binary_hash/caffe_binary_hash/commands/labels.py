@@ -1,0 +1,35 @@
+"""The labels by which results are judged."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from caffe_core import FileError, InputError, Place, quote, read_text
+
+
+def labels_from_folders(names: Iterable[str]) -> list[str]:
+    """Each image's label is the name of its folder."""
+    return [os.path.basename(os.path.dirname(os.path.abspath(name))) for name in names]
+
+
+class LabelLists:
+    """Lines of `path label`, as Caffe's ImageData reads them. A path starts here, or else at the list's folder."""
+
+    def __init__(self, lists: Iterable[Path]) -> None:
+        self._from_here: dict[str, str] = {}
+        self._from_list: dict[str, str] = {}
+        for file in lists:
+            for number, line in enumerate(read_text(file).split("\n"), 1):
+                match line.strip().rsplit(maxsplit=1):
+                    case [name, label]:
+                        self._from_here[os.path.abspath(name)] = label
+                        self._from_list[os.path.abspath(file.parent / name)] = label
+                    case [word]:
+                        raise FileError(f"expected an image and its label, not {quote(word)}", Place(str(file), number))
+
+    def of(self, names: Sequence[str]) -> list[str]:
+        known = self._from_list | self._from_here
+        if missing := [name for name in names if os.path.abspath(name) not in known]:
+            others = f", nor for {len(missing) - 1:,} more" if missing[1:] else ""
+            raise InputError(f"--labels has no line for this image{others}", Place(missing[0]))
+        return [known[os.path.abspath(name)] for name in names]
