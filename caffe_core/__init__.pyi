@@ -5,6 +5,7 @@ from caffe_core.describe import (
     FieldDescription as FieldDescription,
     count_text as count_text,
     describe_blocks as describe_blocks,
+    json_schema as json_schema,
 )
 from caffe_core.errors import (
     AmbiguousLayerError as AmbiguousLayerError,
@@ -35,7 +36,11 @@ from caffe_core.formats.binaryproto import (
 )
 from caffe_core.formats.binding import bind as bind
 from caffe_core.formats.caffemodel import read_weights as read_weights, write_weights as write_weights
-from caffe_core.formats.definition import NetState as NetState
+from caffe_core.formats.definition import (
+    LayerDefinition as LayerDefinition,
+    NetState as NetState,
+    read_definition as read_definition,
+)
 from caffe_core.formats.files import (
     StrPath as StrPath,
     find_path as find_path,
@@ -71,6 +76,7 @@ from caffe_core.layer import (
 )
 from caffe_core.net.arithmetic import find_target as find_target
 from caffe_core.net.check import Findings as Findings, check as check, read_graph as read_graph
+from caffe_core.net.filter import State as State, filter_layers as filter_layers
 from caffe_core.net.graph import Graph as Graph, Node as Node, Value as Value
 from caffe_core.net.infer import shapes_for as shapes_for
 from caffe_core.net.loading import WeightReport as WeightReport
@@ -79,8 +85,16 @@ from caffe_core.net.plan import Pass as Pass, Plan as Plan, Stage as Stage, Step
 from caffe_core.params import BlobShape as BlobShape, Blocks as Blocks, NumberedFrom as NumberedFrom, Params as Params
 from caffe_core.registry.discovery import Offer as Offer
 from caffe_core.registry.hookspecs import hookimpl as hookimpl
+from caffe_core.registry.install import pip_command as pip_command, source_of as source_of
 from caffe_core.registry.missing import missing_type as missing_type
+from caffe_core.registry.models import (
+    ImageSettings as ImageSettings,
+    Model as Model,
+    find_model as find_model,
+    load as load,
+)
 from caffe_core.registry.registry import Registry as Registry
+from caffe_core.registry.requirements import requirements as requirements
 from caffe_core.shapes import Shape as Shape, axis_of as axis_of, require_axes as require_axes
 from caffe_core.traits import (
     Activation as Activation,

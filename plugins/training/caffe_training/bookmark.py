@@ -1,0 +1,75 @@
+"""What a run carries from step to step besides weights and history: layers' states and torch's generators."""
+
+import io
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from caffe_core import FileError, Layer, Net, Params
+
+State = dict[str, Tensor | int | float]
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """States by owner: `random`, or `net/occurrence/layer`, where the train net is number 0."""
+
+    states: dict[str, State]
+
+    @classmethod
+    def of(cls, nets: Sequence[Net]) -> Self:
+        states = {key: state for key, layer in _stateful_layers(nets) if (state := layer.get_state())}
+        return cls({**states, "random": {name: each.get_state() for name, each in _generators(nets[0]).items()}})
+
+    def apply(self, nets: Sequence[Net], *, generators: bool = True) -> None:
+        """A layer that has no state here keeps its own."""
+        for key, layer in _stateful_layers(nets):
+            if key in self.states:
+                layer.set_state(self.states[key])
+        for name, generator in _generators(nets[0]).items() if generators else ():
+            if isinstance(state := self.states["random"].get(name), Tensor):
+                generator.set_state(state)
+
+    def to_bytes(self) -> bytes:
+        """An .npz. Its arrays are named for their kind, field and owner, the owner's name in hexadecimal."""
+        arrays = {}
+        for owner, state in self.states.items():
+            for field, value in state.items():
+                kind, array = ("tensor", value.cpu().numpy()) if isinstance(value, Tensor) else ("number", value)
+                arrays[f"{kind}:{owner.encode().hex()}:{field}"] = array
+        contents = io.BytesIO()
+        np.savez(contents, **arrays)
+        return contents.getvalue()
+
+    @classmethod
+    def from_bytes(cls, contents: bytes) -> Self:
+        states: dict[str, State] = {"random": {}}
+        try:
+            with np.load(io.BytesIO(contents), allow_pickle=False) as arrays:
+                for name, array in arrays.items():
+                    kind, owner, field = name.split(":", 2)
+                    state = states.setdefault(bytes.fromhex(owner).decode(), {})
+                    state[field] = torch.from_numpy(array) if kind == "tensor" else array.item()
+        except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
+            raise FileError("the data positions and random generators in this snapshot are damaged") from error
+        return cls(states)
+
+
+def _stateful_layers(nets: Sequence[Net]) -> Iterator[tuple[str, Layer[Params]]]:
+    for index, net in enumerate(nets):
+        seen: Counter[str] = Counter()
+        for node in net.graph.nodes:
+            if node.layer.stateful:
+                yield f"{index}/{seen[node.name]}/{node.name}", node.layer
+                seen[node.name] += 1
+
+
+def _generators(net: Net) -> dict[str, torch.Generator]:
+    on_gpu = {"cuda": torch.cuda.default_generators[net.device.index]} if net.device.type == "cuda" else {}
+    return {"cpu": torch.default_generator, **on_gpu}

@@ -1,0 +1,1 @@
+"""Subcommands of `caffe`. They import torch only when they run."""
