@@ -5,7 +5,7 @@ import math
 from pydantic import Field
 from torch import Tensor
 
-from caffe_core import Fed, LayerClass, Params, Shape, ShapeError, hookimpl
+from caffe_core import Fed, LayerClass, Params, Shape, ShapeError, between, hookimpl
 
 
 class MemoryDataParams(Params):
@@ -21,7 +21,7 @@ class MemoryData(Fed[MemoryDataParams]):
     As with Caffe's arrays, `transform_param` is not applied.
     """
 
-    tops = 2
+    tops = between(2, 2)
 
     def declared_shapes(self) -> list[Shape]:
         size = self.params

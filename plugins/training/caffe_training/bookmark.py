@@ -5,7 +5,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Bookmark:
 
     def to_bytes(self) -> bytes:
         """An .npz. Its arrays are named for their kind, field and owner, the owner's name in hexadecimal."""
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for owner, state in self.states.items():
             for field, value in state.items():
                 kind, array = ("tensor", value.cpu().numpy()) if isinstance(value, Tensor) else ("number", value)

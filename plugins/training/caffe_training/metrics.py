@@ -21,14 +21,14 @@ class Metrics(Observer):
     """
 
     def __init__(self, solver: Solver, *, table: StrPath | None = None, picture: StrPath | None = None) -> None:
-        self._table, self._picture = table and Path(table), picture and Path(picture)
+        self._table, self._picture = (Path(path) if path else None for path in (table, picture))
         self._title = solver.net.graph.name
-        self.points = list(self._earlier(solver.iteration))
+        self._points = list(self._earlier(solver.iteration))
         if self._picture:
             check_can_draw(self._picture)
         if self._table:
             with replacing(self._table) as temporary:
-                _append(temporary, [Point._fields, *map(_cells, self.points)])
+                _append(temporary, [Point._fields, *map(_cells, self._points)])
 
     def displayed(self, display: Display) -> None:
         self._add(display.iteration, "train", {**_by_name(display.scores), "loss": display.loss, "lr": display.rate})
@@ -47,13 +47,13 @@ class Metrics(Observer):
         self.draw()
 
     def draw(self) -> None:
-        if self._picture and self.points:
-            draw_curves(self._picture, self.points, self._title)
+        if self._picture and self._points:
+            draw_curves(self._picture, self._points, self._title)
 
     def _add(self, iteration: int, net: str, values: dict[str, float]) -> None:
         points = [Point(iteration, net, name, value) for name, value in values.items()]
         if self._picture:
-            self.points += points
+            self._points += points
         if self._table:
             try:
                 _append(self._table, list(map(_cells, points)))

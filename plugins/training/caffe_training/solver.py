@@ -179,7 +179,7 @@ class Solver:
         return path
 
     def restore(self, path: StrPath) -> None:
-        """Carries on from a `.solverstate`. After one of BVLC's, which has no positions, data is read from the start."""
+        """Carries on from a `.solverstate`. One of BVLC's holds no data positions, so it leaves those alone."""
         state, place = read_state(path), Place(os.fspath(path))
         snapshots.check_history(state, self._updater.history, path)
         try:

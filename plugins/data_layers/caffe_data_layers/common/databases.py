@@ -57,7 +57,8 @@ class LMDB(Database):
     def _scan(self, start: bytes, *, values: bool) -> Iterator[bytes]:
         more = True
         while more:
-            piece, size = [], 0
+            piece: list[bytes] = []
+            size = 0
             with self._reading() as transaction:
                 cursor = transaction.cursor()
                 if not cursor.set_range(start):

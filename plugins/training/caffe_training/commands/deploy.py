@@ -60,9 +60,8 @@ def _preprocessing(name: str, source: caffe_core.LayerDefinition) -> str:
     origin = f"as {source.fields.type} layer {caffe_core.quote(source.fields.name)} had it"
     if not steps:
         return f"{origin}, with no preprocessing"
-    return (
-        f"{origin}, {', '.join(steps)}; for caffe run: {shlex.join(word for pair in steps.values() for word in pair)}"
-    )
+    flags = shlex.join(word for pair in steps.values() for word in pair)
+    return f"{origin}, {', '.join(steps)}; for caffe run: {flags}"
 
 
 @hookimpl

@@ -12,7 +12,7 @@ from caffe_cli import options, terminal
 from caffe_core import ParameterError, hookimpl, quote_all
 
 
-def test(
+def score_model(
     model: Annotated[Path, Option(help="A net with data layers for the test phase.", show_default=False)],
     weights: Annotated[Path, Option(help="A .caffemodel or HDF5 file.", show_default=False)],
     iterations: Annotated[int, Option(min=1, help="How many batches to average over.")] = 50,
@@ -52,4 +52,4 @@ def test(
 
 @hookimpl
 def caffe_commands() -> Mapping[str, Callable[..., object]]:
-    return {"test": test}
+    return {"test": score_model}
