@@ -1,6 +1,7 @@
 """The public names. `__init__.py` reads this list, and imports each name when it is first used."""
 
 from caffe_core.blob import Array as Array, Blob as Blob
+from caffe_core.collection import BlobCollection as BlobCollection
 from caffe_core.describe import (
     FieldDescription as FieldDescription,
     count_text as count_text,
@@ -11,10 +12,12 @@ from caffe_core.errors import (
     AmbiguousLayerError as AmbiguousLayerError,
     BrokenPluginError as BrokenPluginError,
     CaffeError as CaffeError,
+    CancelledError as CancelledError,
     DeviceError as DeviceError,
     FileError as FileError,
     InputError as InputError,
     MissingLayerError as MissingLayerError,
+    NotFiniteError as NotFiniteError,
     ParameterError as ParameterError,
     Place as Place,
     Problems as Problems,
@@ -79,8 +82,9 @@ from caffe_core.net.check import Findings as Findings, check as check, read_grap
 from caffe_core.net.filter import State as State, filter_layers as filter_layers
 from caffe_core.net.graph import Graph as Graph, Node as Node, Value as Value
 from caffe_core.net.infer import shapes_for as shapes_for
+from caffe_core.net.layers import Layers as Layers
 from caffe_core.net.loading import WeightReport as WeightReport
-from caffe_core.net.net import Net as Net
+from caffe_core.net.net import Net as Net, Span as Span
 from caffe_core.net.plan import Pass as Pass, Plan as Plan, Stage as Stage, Step as Step, Target as Target
 from caffe_core.params import BlobShape as BlobShape, Blocks as Blocks, NumberedFrom as NumberedFrom, Params as Params
 from caffe_core.registry.discovery import Offer as Offer
@@ -96,6 +100,15 @@ from caffe_core.registry.models import (
 from caffe_core.registry.registry import Registry as Registry
 from caffe_core.registry.requirements import requirements as requirements
 from caffe_core.shapes import Shape as Shape, axis_of as axis_of, require_axes as require_axes
+from caffe_core.tools.listing import Cost as Cost, as_prototxt as as_prototxt, costs as costs
+from caffe_core.tools.transfer import copy_state as copy_state, copy_weights as copy_weights, refill as refill
+from caffe_core.tools.watching import (
+    Statistics as Statistics,
+    best_results as best_results,
+    cancellable as cancellable,
+    finite as finite,
+    statistics as statistics,
+)
 from caffe_core.traits import (
     Activation as Activation,
     ChannelAffine as ChannelAffine,

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from caffe_core.errors import InputError, ShapeError
+from caffe_core.formats.stored import StoredBlob
 from caffe_core.shapes import Shape, within_limits
 
 Array = Tensor | ArrayLike
@@ -31,17 +30,37 @@ def as_tensor(array: Array, what: str) -> Tensor:
     return torch.from_numpy(np.require(values, np.float32, ["C", "W", "A"]))
 
 
-class Blob(ABC):
+class Blob:
     """Data and its gradient, as fp32 tensors in Caffe's axis order.
 
     Edit either in place, or assign an array of the same shape, which is copied in.
     """
 
-    @abstractmethod
-    def _data(self) -> Tensor: ...
+    def __init__(self, data: Array, *, copy: bool = True) -> None:
+        tensor = data if isinstance(data, Tensor) and not copy else as_tensor(data, "a blob's data")
+        self._values = tensor.to(torch.float32, memory_format=torch.contiguous_format, copy=copy)
+        self._gradient: Tensor | None = None
 
-    @abstractmethod
-    def _diff(self) -> Tensor: ...
+    @staticmethod
+    def of(stored: StoredBlob) -> Blob:
+        blob = Blob(stored.array())
+        if stored.diff is not None:
+            blob.diff = StoredBlob(stored.shape, stored.diff).array()
+        return blob
+
+    def stored(self, *, diff: bool = False) -> StoredBlob:
+        # Copies, since a NumPy view of a weight would count as a write, and cost its plans a comparison.
+        values = self.data.to("cpu", copy=True).numpy()
+        return StoredBlob.of(values, self.diff.to("cpu", copy=True).numpy() if diff else None)
+
+    def _data(self) -> Tensor:
+        return self._values
+
+    def _diff(self) -> Tensor:
+        if self._gradient is None:
+            with torch.inference_mode(False):
+                self._gradient = torch.zeros_like(self._values)
+        return self._gradient
 
     @property
     def data(self) -> Tensor:
@@ -66,23 +85,6 @@ class Blob(ABC):
 
     def __repr__(self) -> str:
         return f"Blob{self.shape}"
-
-
-class WeightBlob(Blob):
-    """A blob that owns its memory. The gradient is allocated when it is first needed."""
-
-    def __init__(self, data: Tensor) -> None:
-        self._values = data
-        self._gradient: Tensor | None = None
-
-    def _data(self) -> Tensor:
-        return self._values
-
-    def _diff(self) -> Tensor:
-        if self._gradient is None:
-            with torch.inference_mode(False):
-                self._gradient = torch.zeros_like(self._values)
-        return self._gradient
 
 
 class ReshapedBlob(Blob):

@@ -125,6 +125,14 @@ class UnknownNameError(CaffeError, KeyError):
     """A net has no blob or layer of this name."""
 
 
+class NotFiniteError(CaffeError):
+    """A blob holds NaN or infinity."""
+
+
+class CancelledError(CaffeError):
+    """A pass was stopped on request."""
+
+
 class DeviceError(CaffeError):
     """The device, or a precision on it, is not available."""
 
@@ -150,7 +158,8 @@ class Problems(list[CaffeError]):
         try:
             yield
         except CaffeError as error:
-            self.extend(error.at(place).problems)
+            # A traceback would tie the frames, and so the net being built, into a cycle with this list.
+            self.extend(problem.with_traceback(None) for problem in error.with_traceback(None).at(place).problems)
             if len(self) >= MOST_PROBLEMS:
                 raise CaffeError.of_all(self) from None
 

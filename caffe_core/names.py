@@ -15,7 +15,7 @@ class Named(Mapping[str, T]):
     def __getitem__(self, name: str) -> T:
         if name not in self._items:
             hint = did_you_mean(str(name), self._items) or f"; there are {quote_all(self._items) or 'none'}"
-            raise UnknownNameError(f"the net has no {self._kind} named {quote(str(name))}{hint}")
+            raise UnknownNameError(f"there is no {self._kind} named {quote(str(name))}{hint}")
         return self._items[name]
 
     def __contains__(self, name: object) -> bool:

@@ -35,7 +35,7 @@ def write_binaryproto(path: StrPath, array: Floats) -> None:
         temporary.write_bytes(proto.SerializeToString())
 
 
-def decode_blob(proto: Any) -> StoredBlob:
+def decode_blob(proto: Any, diff: bool = False) -> StoredBlob:
     if any(proto.HasField(size) for size in OLD_SIZES):
         shape = tuple(getattr(proto, size) for size in OLD_SIZES)
     else:
@@ -46,7 +46,7 @@ def decode_blob(proto: Any) -> StoredBlob:
     else:
         with np.errstate(over="ignore"):  # a double beyond fp32 becomes infinite, and is refused as such
             values = np.array(proto.double_data or proto.data, np.float32)
-    return StoredBlob(shape, values)
+    return StoredBlob(shape, values, np.array(proto.diff, np.float32) if diff and proto.diff else None)
 
 
 def encode_blob(blob: StoredBlob, proto: Any) -> None:

@@ -54,7 +54,8 @@ def bind(model: type[M], message: Message, label: str = "") -> M:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise CaffeError.of_all([_explain(detail, message, label) for detail in error.errors()]) from error
+        details = error.errors(include_context=False)
+    raise CaffeError.of_all([_explain(detail, message, label) for detail in details])
 
 
 def unknown_field(name: str, known: Mapping[str, Any], label: str = "") -> ParameterError:

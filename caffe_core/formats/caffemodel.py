@@ -16,14 +16,14 @@ _MYCAFFE_TAG = b"mycaffe.ai"
 _MYCAFFE_PADDING = 256
 
 
-def read_weights(path: StrPath) -> list[StoredLayer]:
+def read_weights(path: StrPath, *, diffs: bool = False) -> list[StoredLayer]:
     """The layers that have blobs, in the file's order. The format is told by content, not by name."""
     place, contents = Place(os.fspath(path)), read_bytes(path, LARGEST_MESSAGE)
     if not contents:
         raise FileError("the file is empty (0 bytes); the download or the save may have failed", place)
     if contents.startswith(hdf5.SIGNATURE):
         del contents
-        return hdf5.read_weights(path)
+        return hdf5.read_weights(path, diffs)
     try:
         net = wire.NetProto.FromString(_without_mycaffe_trailer(contents))
     except DecodeError as error:
@@ -35,7 +35,9 @@ def read_weights(path: StrPath) -> list[StoredLayer]:
     del contents  # keeps the peak at twice the file
     old = [layer.layer if layer.HasField("layer") else layer for layer in net.layers]
     return [
-        StoredLayer(layer.name.decode(errors="surrogateescape"), tuple(map(decode_blob, layer.blobs)))
+        StoredLayer(
+            layer.name.decode(errors="surrogateescape"), tuple(decode_blob(blob, diffs) for blob in layer.blobs)
+        )
         for layer in (*old, *net.layer)
         if layer.blobs
     ]

@@ -11,38 +11,49 @@ import numpy as np
 
 from caffe_core.errors import FileError, Place
 from caffe_core.formats.files import StrPath
-from caffe_core.formats.stored import StoredBlob, StoredLayer
-from caffe_core.shapes import within_limits
+from caffe_core.formats.stored import Floats, StoredBlob, StoredLayer
+from caffe_core.shapes import MOST_ELEMENTS
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _MOST_BLOBS = 10_000
+_BEST_COMPRESSION = 1000
 
 
 def is_named_hdf5(path: StrPath) -> bool:
     return os.fspath(path).lower().endswith((".h5", ".hdf5"))
 
 
-def read_weights(path: StrPath) -> list[StoredLayer]:
+def read_weights(path: StrPath, diffs: bool) -> list[StoredLayer]:
     h5py, place = _import_h5py(), Place(os.fspath(path))
-    layers: dict[str, dict[int, StoredBlob]] = defaultdict(dict)
 
-    def visit(name: str, item: Any) -> None:
-        # A slash in a layer's name nests its group.
-        layer, _, index = name.rpartition("/")
-        if isinstance(item, h5py.Dataset) and index.isdecimal() and int(index) < _MOST_BLOBS:
-            if item.external or item.is_virtual:
-                raise FileError(f"/data/{name} points into another file, which weights may not do", place)
-            within_limits(item.shape, f"/data/{name}")
-            layers[layer][int(index)] = StoredBlob.of(np.asarray(item[()], np.float32))
+    def arrays_in(file: Any, group: str) -> dict[tuple[str, int], Floats]:
+        """By layer and index. A slash in a layer's name nests its group."""
+        arrays = {}
+
+        def visit(name: str, item: Any) -> None:
+            layer, _, index = name.rpartition("/")
+            if isinstance(item, h5py.Dataset) and index.isdecimal() and int(index) < _MOST_BLOBS:
+                if item.external or item.is_virtual:
+                    raise FileError(f"/{group}/{name} points into another file, which weights may not do", place)
+                if item.size > MOST_ELEMENTS or item.id.get_storage_size() * _BEST_COMPRESSION < item.size:
+                    raise FileError(f"/{group}/{name} claims more values than the file holds; it is damaged", place)
+                arrays[layer, int(index)] = np.asarray(item[()], np.float32)
+
+        if isinstance(file.get(group, getlink=True), h5py.HardLink) and isinstance(file[group], h5py.Group):
+            file[group].visititems(visit)
+        return arrays
 
     try:
         with h5py.File(path, "r") as file:
-            if not isinstance(file.get("data", getlink=True), h5py.HardLink) or isinstance(file["data"], h5py.Dataset):
+            if "data" not in file:
                 raise FileError('this HDF5 file has no "data" group, so it holds no Caffe weights', place)
-            file["data"].visititems(visit)
+            data, diff = arrays_in(file, "data"), arrays_in(file, "diff") if diffs else {}
     except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise FileError(f"the HDF5 file is truncated or damaged: {error}", place) from error
+    layers: dict[str, dict[int, StoredBlob]] = defaultdict(dict)
+    for (layer, index), array in data.items():
+        layers[layer][index] = StoredBlob.of(array, diff.get((layer, index)))
     return [
         StoredLayer(name, tuple(map(blobs.get, range(max(blobs) + 1))), complete=False)
         for name, blobs in layers.items()

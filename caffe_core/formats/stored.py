@@ -24,6 +24,10 @@ class StoredBlob:
     def of(cls, array: Floats, diff: Floats | None = None) -> "StoredBlob":
         return cls(array.shape, array, diff)
 
+    def has_shape(self, shape: Shape) -> bool:
+        """Axes of size 1 aside, which old files add."""
+        return [size for size in self.shape if size != 1] == [size for size in shape if size != 1]
+
     def array(self) -> Floats:
         if min(self.shape, default=0) < 0 or math.prod(self.shape) != self.values.size:
             raise WeightsError(f"a blob of shape {self.shape[:32]} holds {self.values.size:,} values; it is damaged")

@@ -36,10 +36,10 @@ def assemble(
     registry: Registry | None = None,
 ) -> Graph:
     """The graph of the layers that are sound. What is wrong with the others goes to `problems`."""
-    state = State(_as_phase(phase), level, [stages] if isinstance(stages, str) else list(stages))
+    state = State(as_phase(phase), level, [stages] if isinstance(stages, str) else list(stages))
     registry = registry or default_registry()
     net = read_definition(prototxt, problems)
-    wiring = Wiring(problems, complete=not problems)
+    wiring = Wiring(net.layers, problems, complete=not problems)
     definitions = filter_layers(net, state, problems)
     if not definitions and not problems:
         problems.append(FileError(f"no layer is left in the {state.phase} phase; check the include rules", net.place))
@@ -76,10 +76,11 @@ def assemble(
         blobs=wiring.blobs,
         weights=sharing.specs,
         shapes=shapes,
+        faulty=frozenset({each.fields.name for each in definitions} - {node.name for node in nodes}),
     )
 
 
-def _as_phase(phase: str) -> Phase:
+def as_phase(phase: str) -> Phase:
     if str(phase).lower() not in get_args(Phase):
         raise ParameterError(f'phase must be "train", "test" or "run", not {quote(str(phase))}')
     return cast(Phase, phase.lower())
@@ -102,7 +103,7 @@ def _create(
     if len(fields.propagate_down) not in (0, len(fields.bottom)):
         raise ParameterError(f"needs one propagate_down for each of its {len(fields.bottom)} bottom(s), or none")
     if fields.phase in ("TRAIN", "TEST", "RUN"):
-        phase = _as_phase(fields.phase)
+        phase = as_phase(fields.phase)
     tops = len(fields.top) or int(match.layer_class.is_loss())
     context = Context(phase, len(fields.bottom), tops, device, definition.place, registry.filler, tuple(fields.top))
     return match.layer_class(match.params, context)

@@ -61,8 +61,9 @@ def check(
             stored = read_weights(file)
             if graph is not None:
                 # A faulty layer is not in the graph, and its weights are not thereby spare.
-                sound = {node.name for node in graph.nodes}
-                stored = [layer for layer in stored if layer.name in sound or not problems]
+                faulty = {*graph.faulty, *(problem.place.layer for problem in problems)}
+                faulty -= {node.name for node in graph.nodes}
+                stored = [layer for layer in stored if layer.name not in faulty]
                 match = match_weights(graph, stored, file, in_weights)
                 refuse_noise(graph, match, file, in_weights)
                 report = match.report

@@ -96,6 +96,8 @@ class Graph:
     weights: Mapping[Value, WeightSpec]
     shapes: Mapping[Value, Shape]
     """Every value's shape when the inputs have the shapes that the prototxt declares."""
+    faulty: frozenset[str] = frozenset()
+    """The names of layers that could not be assembled, or follow one that could not. A `Net` has none."""
 
     @cached_property
     def losses(self) -> dict[Value, float]:

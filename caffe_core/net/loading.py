@@ -26,6 +26,7 @@ class WeightReport:
 @dataclass(frozen=True)
 class WeightMatch:
     arrays: dict[Value, Floats]
+    diffs: dict[Value, Floats]
     report: WeightReport
     refused: frozenset[str]
 
@@ -36,6 +37,7 @@ def match_weights(
     """Finds the array for each weight that the file holds. What does not fit goes to `problems`."""
     nodes = {node.name: node for node in sorted(graph.nodes, key=lambda node: bool(node.weights))}
     arrays: dict[Value, Floats] = {}
+    diffs: dict[Value, Floats] = {}
     refused, skipped = set(), []
     for layer in stored:
         if layer.name not in nodes or layer.name in skip:
@@ -43,7 +45,10 @@ def match_weights(
             continue
         refused.add(layer.name)
         with problems.at(nodes[layer.name].place):
-            arrays.update(_match_layer(graph, nodes[layer.name], layer, file or "the weights"))
+            for value, blob in _match_layer(nodes[layer.name], layer, file or "the source"):
+                arrays[value] = blob.values.reshape(graph.weights[value].shape)
+                if blob.diff is not None:
+                    diffs[value] = StoredBlob(graph.weights[value].shape, blob.diff).array()
             refused.discard(layer.name)
     weighted = [node for node in graph.nodes if node.weights]
     filled = {node.name: all(use.value in arrays for use in node.weights) for node in weighted}
@@ -53,7 +58,7 @@ def match_weights(
         found = f"it has {quote_all(skipped, 5)}" if stored else "it has no layers with weights"
         fact = f"no layer matches by name: {found}, while the net needs {quote_all(filled, 5)}"
         problems.append(WeightsError(f"{fact}; are these another net's weights?", Place(file)))
-    return WeightMatch(arrays, WeightReport(loaded, tuple(dict.fromkeys(skipped)), unset), frozenset(refused))
+    return WeightMatch(arrays, diffs, WeightReport(loaded, tuple(dict.fromkeys(skipped)), unset), frozenset(refused))
 
 
 def refuse_noise(graph: Graph, match: WeightMatch, file: str | None, problems: Problems) -> None:
@@ -72,7 +77,7 @@ def refuse_noise(graph: Graph, match: WeightMatch, file: str | None, problems: P
 
 def fit(blob: StoredBlob, shape: Shape, what: str) -> Floats:
     """The stored values in the shape that a layer needs, from which they may differ only by axes of size 1."""
-    if [size for size in blob.shape if size != 1] != [size for size in shape if size != 1]:
+    if not blob.has_shape(shape):
         raise WeightsError(f"{what} has shape {blob.shape[:32]}, but the layer needs shape {shape}")
     array = StoredBlob(shape, blob.values).array()
     if not (np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0))):
@@ -80,13 +85,13 @@ def fit(blob: StoredBlob, shape: Shape, what: str) -> Floats:
     return array
 
 
-def _match_layer(graph: Graph, node: Node, layer: StoredLayer, file: str) -> dict[Value, Floats]:
+def _match_layer(node: Node, layer: StoredLayer, file: str) -> list[tuple[Value, StoredBlob]]:
     found, needed = len(layer.blobs), len(node.weights)
     if found > needed or (found < needed and layer.complete):
         hint = "; check bias_term" if abs(found - needed) == 1 else ""
         raise WeightsError(f"{file} has {found} blob(s) for this layer, which needs {needed}{hint}")
-    return {
-        use.value: fit(blob, use.shape, f"blob {index} in {file}").reshape(graph.weights[use.value].shape)
+    return [
+        (use.value, StoredBlob.of(fit(blob, use.shape, f"blob {index} in {file}"), blob.diff))
         for index, (use, blob) in enumerate(zip(node.weights, layer.blobs, strict=False))
         if blob is not None
-    }
+    ]

@@ -1,34 +1,42 @@
 """The front of it all."""
 
+from __future__ import annotations
+
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from caffe_core.blob import Array, Blob, as_tensor
-from caffe_core.errors import DeviceError, InputError, Problems, quote, quote_all
+from caffe_core.blob import Array, Blob
+from caffe_core.collection import BlobCollection
+from caffe_core.errors import DeviceError, ParameterError, Problems, quote, quote_all
 from caffe_core.formats import hdf5
 from caffe_core.formats.caffemodel import read_weights, write_weights
 from caffe_core.formats.files import StrPath
 from caffe_core.formats.message import Message
-from caffe_core.names import Named, refuse_unknown
+from caffe_core.formats.stored import StoredLayer
+from caffe_core.names import Named
 from caffe_core.net import weights as weight_blobs
-from caffe_core.net.activations import ActivationBlob, own_copy
 from caffe_core.net.arithmetic import find_target, outside_inference_mode
-from caffe_core.net.assemble import assemble
+from caffe_core.net.assemble import as_phase, assemble
+from caffe_core.net.engine import ActivationBlob, Engine, Setup
 from caffe_core.net.graph import Graph, Value
-from caffe_core.net.launch import copy_to
+from caffe_core.net.history import History
+from caffe_core.net.infer import shapes_for
+from caffe_core.net.layers import Layers
 from caffe_core.net.loading import WeightReport, match_weights, refuse_noise
+from caffe_core.net.module import NetModule
+from caffe_core.net.plan import Target
 from caffe_core.net.program import Watcher
-from caffe_core.net.runner import Runner
 from caffe_core.net.steps import SKIP_IDENTITIES
+from caffe_core.net.variants import carry_state, variant_of
+from caffe_core.net.watchers import watching
 from caffe_core.registry.registry import Registry, default_registry
-
-_watching: ContextVar[tuple["Net", Watcher] | None] = ContextVar("watching", default=None)
+from caffe_core.shapes import Shape
 
 
 class Net:
@@ -45,8 +53,9 @@ class Net:
     """
 
     graph: Graph
-    blobs: Mapping[str, Blob]
-    """Every blob by name, as the latest pass left it."""
+    layers: Layers
+    blobs: BlobCollection
+    """Every blob, as the latest pass left it."""
     params: Mapping[str, tuple[Blob, ...]]
     """The weights of each layer that has any. An edit counts from the next pass."""
     weights: Mapping[Value, Blob]
@@ -79,17 +88,21 @@ class Net:
             refuse_noise(graph, match, os.fspath(weights), problems)
             problems.raise_any()
             arrays = match.arrays
-        self.graph, self.device, self.precision = graph, target.device, precision
-        self._passes = [SKIP_IDENTITIES, *registry.passes()] if tuned else []
-        self._target = target
-        self._hold(weight_blobs.allocate(graph, arrays, target.device))
+        passes = [SKIP_IDENTITIES, *registry.passes()] if tuned else []
+        self._engine = Engine(Setup(graph, weight_blobs.allocate(graph, arrays, target.device), target, passes))
+        self._whole = range(len(graph.nodes))
+        self.device, self.precision = target.device, precision
+        self.blobs = BlobCollection({name: ActivationBlob(self._engine, name) for name in graph.blobs})
+        self._use(self._engine.setup)
 
-    def _hold(self, weights: Mapping[Value, Blob]) -> None:
-        tensors = {value: blob.data for value, blob in weights.items()}
-        self._runner = Runner(self.graph, tensors, self._target, self._passes)
-        self.weights = weights
-        self.params = Named("layer with weights", weight_blobs.by_layer(self.graph, weights))
-        self.blobs = Named("blob", {name: ActivationBlob(self._runner, name) for name in self.graph.blobs})
+    def _use(self, setup: Setup) -> None:
+        self._engine.setup, self.graph, self.weights, self.layers = (
+            setup,
+            setup.graph,
+            setup.weights,
+            Layers(setup.graph),
+        )
+        self.params = Named("layer with weights", weight_blobs.by_layer(setup.graph, setup.weights))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -104,33 +117,24 @@ class Net:
     @property
     def loss(self) -> Tensor:
         """The latest pass's weighted sum of losses."""
-        run, total = self._runner.latest, torch.zeros((), device=self.device)
-        for value, weight in self.graph.losses.items() if run.values else ():
-            total.add_(run.values[value].detach().sum(), alpha=weight)
+        history, total = self._engine.history, torch.zeros((), device=self.device)
+        for value, weight in self.graph.losses.items():
+            if (top := history.kept(value)) is not None:
+                total.add_(top.sum(), alpha=weight)
         return total
 
-    @outside_inference_mode
+    @property
+    def weight_collection(self) -> BlobCollection:
+        """Each weight once, under names such as `conv1[0]`."""
+        return BlobCollection({value.name: blob for value, blob in self.weights.items()})
+
     def forward(self, /, **inputs: Array) -> dict[str, Tensor]:
         """Runs the net on tensors or arrays of any size that its layers allow, and returns the outputs.
 
         Name every input, or none to run on the `data` of the input blobs. The results are the caller's to keep.
         """
-        graph = self.graph
-        held = {} if inputs else {name: self.blobs[name].data for name in graph.inputs}
-        if inputs and inputs.keys() != graph.inputs.keys():
-            refuse_unknown(inputs, graph.inputs, "input")
-            raise InputError(f"no array was given for input {quote_all(graph.inputs.keys() - inputs.keys())}")
-        tensors = [
-            copy_to(held[name] if held else as_tensor(inputs[name], f"input {quote(name)}"), self.device)
-            for name in graph.inputs
-        ]
-        watching = _watching.get()
-        run = self._runner.forward(tensors, watching[1] if watching and watching[0] is self else None)
-        # A tensor that the user fills before each pass stays the blob's, unless a layer overwrites the blob.
-        run.data.update((name, tensor) for name, tensor in held.items() if len(set(graph.blobs[name])) == 1)
-        return {name: own_copy(run.values[value]) for name, value in graph.outputs.items()}
+        return self._engine.forward(self._whole, inputs)
 
-    @outside_inference_mode
     def backward(self, /, **diffs: Array) -> None:
         """Propagates gradients through the latest pass. They replace the blobs' diffs and add to the weights'.
 
@@ -138,39 +142,52 @@ class Net:
         written to the output blobs' `diff` are used. As in Caffe, only weights that a loss depends on get a
         gradient, and no input does, unless the prototxt says `force_backward: true`.
         """
-        graph, run = self.graph, self._runner.latest
-        refuse_unknown(diffs, graph.outputs, "output")
-        if not run.values or (graph.phase == "train" and run.recorded is None):
-            raise InputError("there is no pass to go back through; call forward first")
-        if not graph.losses and not graph.force_backward:
-            warnings.warn("all gradients are zero: the net has no loss and no force_backward: true", stacklevel=2)
-        seeds = {value: torch.full_like(run.values[value], weight) for value, weight in graph.losses.items()}
-        for name, diff in (diffs or run.diffs).items():
-            if value := graph.outputs.get(name):
-                seeds[value] = copy_to(as_tensor(diff, f"the diff of {quote(name)}"), self.device)
-                if (given := tuple(seeds[value].shape)) != (needed := tuple(run.values[value].shape)):
-                    raise InputError(f"output {quote(name)} has shape {needed}, but its diff has shape {given}")
-        gradients = self._runner.backward(run, seeds)
-        learning = [value for value in self.weights if value in gradients]
-        if learning:
-            torch._foreach_add_([self.weights[v].diff for v in learning], [gradients.pop(v) for v in learning])
-        run.gradients, run.diffs = gradients, {}
+        Span(self._engine, self._whole).backward(**diffs)
+
+    def between(self, first: str | int = 0, last: str | int = -1) -> Span:
+        """The layers from `first` to `last`, inclusive, to run on their own."""
+        start, end = self.layers.index(first), self.layers.index(last)
+        if end < start:
+            raise ParameterError(f"layer {quote(self.layers[end].name)} comes before {quote(self.layers[start].name)}")
+        return Span(self._engine, range(start, end + 1))
+
+    def reshape(self, /, **inputs: Shape) -> None:
+        """Empties every blob, and gives each the shape that follows from these shapes of inputs."""
+        self._engine.history = History(self.graph, self.device, shapes_for(self.graph, inputs))
+
+    def update(self) -> None:
+        """Subtracts each weight's diff from it."""
+        if blobs := list(self.weights.values()):
+            torch._foreach_sub_([blob.data for blob in blobs], [blob.diff for blob in blobs])
 
     def clear_diffs(self) -> None:
         """Sets the gradient of every weight to zero."""
         if self.weights:
             torch._foreach_zero_([blob.diff for blob in self.weights.values()])
 
-    def load_weights(self, path: StrPath, *, skip: Collection[str] = ()) -> WeightReport:
+    def load_weights(
+        self,
+        source: StrPath | Sequence[StoredLayer],
+        *,
+        skip: Collection[str] = (),
+        fit: bool = False,
+        diffs: bool = False,
+    ) -> WeightReport:
         """Copies in the layers that match by name, other than those in `skip`; the rest keep their values.
 
-        If any of them does not fit, nothing is changed.
+        If a blob has another shape, nothing is changed; with `fit`, what overlaps is copied instead.
         """
+        file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        stored = read_weights(source, diffs=diffs) if isinstance(source, str | os.PathLike) else source
+        if fit:
+            stored = weight_blobs.fitted(stored, self.params)
         problems = Problems()
-        match = match_weights(self.graph, read_weights(path), os.fspath(path), problems, skip)
+        match = match_weights(self.graph, stored, file, problems, [skip] if isinstance(skip, str) else skip)
         problems.raise_any()
         for value, array in match.arrays.items():
             self.weights[value].data = array
+        for value, array in match.diffs.items():
+            self.weights[value].diff = array
         return match.report
 
     def save_weights(self, path: StrPath, *, diffs: bool = False) -> None:
@@ -178,21 +195,63 @@ class Net:
         layers = weight_blobs.for_saving(self.graph, self.weights, diffs=diffs, owners_only=hdf5.is_named_hdf5(path))
         write_weights(path, layers, self.graph.name)
 
-    def share_weights(self, other: "Net") -> None:
+    def share_weights(self, other: Net) -> None:
         """From now on uses the other net's very blobs, in each layer that has a namesake there."""
         if other.device != self.device:
             raise DeviceError(f"a net on {self.device} cannot share the weights of one on {other.device}")
-        self._hold({**self.weights, **weight_blobs.namesakes(self.graph, other.params)})
+        setup, shared = self._engine.setup, weight_blobs.namesakes(self.graph, other.params)
+        self._use(Setup(self.graph, {**self.weights, **shared}, setup.target, setup.passes))
+
+    def module(self) -> torch.nn.Module:
+        """A `torch.nn.Module` on the same weights, which autograd and torch's optimisers can work with."""
+        setup = self._engine.setup
+        return NetModule(
+            self.graph, {value: blob.data for value, blob in self.weights.items()}, setup.target, setup.passes
+        )
 
     @contextmanager
-    def watch(self, watcher: Watcher) -> Iterator[None]:
-        """Within the block, `forward` in this thread calls `watcher(step, outputs)` after each step of the plan."""
-        token = _watching.set((self, watcher))
+    def in_phase(self, phase: str) -> Iterator[None]:
+        """Within the block the same layers behave as in another phase, in every thread. Rules are not read again."""
+        usual = self._engine.setup
+        graph = variant_of(usual.graph, as_phase(phase), self.device)
+        target = Target(self.device) if graph.phase == "train" and usual.target.dtype.itemsize == 2 else usual.target
+        self._use(Setup(graph, usual.weights, target, usual.passes))
         try:
             yield
         finally:
-            _watching.reset(token)
+            carry_state(graph, usual.graph)
+            self._use(usual)
+
+    def watch(self, watcher: Watcher, *, by_layer: bool = False) -> AbstractContextManager[None]:
+        """Within the block, `forward` in this thread calls `watcher(step, tops)` after each step of the plan.
+
+        With `by_layer` there is a plain step for each layer, autograd follows it, and the watcher may return other
+        tops to go on with.
+        """
+        return watching(self._engine, watcher, by_layer)
 
     def __repr__(self) -> str:
         layers, inputs, outputs = len(self.graph.nodes), quote_all(self.inputs), quote_all(self.outputs)
         return f"<Net {quote(self.graph.name)}: {layers} layers from [{inputs}] to [{outputs}] on {self.device}>"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive layers of a net, which read and write the net's blobs."""
+
+    _engine: Engine
+    positions: range
+
+    def forward(self, /, **inputs: Array) -> dict[str, Tensor]:
+        """Runs on the blobs' `data`, edits included, or on arrays for every blob that comes from earlier layers.
+
+        Returns the blobs written here that later layers read, or that are outputs of the net.
+        """
+        return self._engine.forward(self.positions, inputs)
+
+    def backward(self, /, **diffs: Array) -> None:
+        """Goes back through these layers as they last ran, from the blobs' `diff`, edits included, or from `diffs`."""
+        graph = self._engine.setup.graph
+        if not graph.losses and not graph.force_backward:
+            warnings.warn("all gradients are zero: the net has no loss and no force_backward: true", stacklevel=3)
+        self._engine.backward(self.positions, diffs)

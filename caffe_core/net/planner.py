@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from caffe_core.net.gradients import GradientFlow, gradient_flow
+from caffe_core.net.gradients import GradientFlow
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.infer import infer_shapes
 from caffe_core.net.plan import Pass, Plan, Step, Target
@@ -25,17 +25,13 @@ REMEMBERED_SIZES = 256
 
 
 class Planner:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
+    def __init__(self, graph: Graph, flow: GradientFlow, target: Target) -> None:
+        self.graph, self.flow, self.target = graph, flow, target
         self.inputs = tuple(graph.inputs.values())
         self.visible = visible_values(graph)
         self.replay = Replay(graph)
         # A closure over the graph alone, so that dropping a net frees it without waiting for the collector.
         self.check_shapes = lru_cache(REMEMBERED_SIZES)(lambda values, shapes: _check(graph, values, shapes))
-
-    @cached_property
-    def flow(self) -> GradientFlow:
-        return gradient_flow(self.graph)
 
     def inference(
         self,
@@ -55,16 +51,27 @@ class Planner:
 
     def recording(self, shapes: Sequence[Shape], passes: Iterable[Pass]) -> Program:
         """Takes the inputs and then the weights. Gives every visible value."""
-        differentiable = [each for each in passes if each.differentiable]
-        steps = self._rewritten(plain_steps(self.graph, self.flow), differentiable, shapes, {}, self.visible.keys())
-        steps = with_shape_checks(with_own_gradients(steps, self.graph.force_backward), self.graph, self.check_shapes)
+        steps = with_own_gradients(self._differentiable(shapes, passes, self.visible.keys()), self.flow)
         return Program(steps, [*self.inputs, *self.graph.weights], self.visible, {})
+
+    def functional(self, shapes: Sequence[Shape], passes: Iterable[Pass]) -> Program:
+        """Takes the inputs and then the weights. Gives the outputs."""
+        outputs = list(self.graph.outputs.values())
+        return Program(
+            self._differentiable(shapes, passes, set(outputs)), [*self.inputs, *self.graph.weights], outputs, {}
+        )
 
     @cached_property
     def replaying(self) -> Program:
-        """Takes the inputs, the weights and what a pass kept for it. Gives every visible value."""
-        steps = with_own_gradients(self.replay.recalling(plain_steps(self.graph, self.flow)), self.graph.force_backward)
-        return Program(steps, [*self.inputs, *self.graph.weights, *self.replay.kept], self.visible, {})
+        """Takes the inputs, the weights and what a pass kept for it. Gives every top."""
+        steps = with_own_gradients(self.replay.recalling(plain_steps(self.graph, self.flow)), self.flow)
+        tops = [top for node in self.graph.nodes for top in node.tops]
+        return Program(steps, [*self.inputs, *self.graph.weights, *self.replay.kept], tops, {})
+
+    def _differentiable(self, shapes: Sequence[Shape], passes: Iterable[Pass], kept: Set[Value]) -> Iterable[Step]:
+        allowed = [each for each in passes if each.differentiable]
+        steps = self._rewritten(plain_steps(self.graph, self.flow), allowed, shapes, {}, kept)
+        return with_shape_checks(steps, self.graph, self.check_shapes)
 
     def _rewritten(
         self,
@@ -76,7 +83,7 @@ class Planner:
     ) -> Iterable[Step]:
         given = dict(zip(self.inputs, map(tuple, input_shapes), strict=True))
         shapes = self.graph.shapes
-        if any(shapes[value] != shape for value, shape in given.items()):
+        if passes and any(shapes[value] != shape for value, shape in given.items()):
             shapes = {**shapes, **infer_shapes(self.graph, given)}
         plan = Plan(steps, constants=constants, shapes=shapes, kept=kept, target=self.target)
         for each in passes:

@@ -9,8 +9,8 @@ from caffe_core.errors import CaffeError
 from caffe_core.net.graph import Value
 from caffe_core.net.plan import Step
 
-Watcher = Callable[[Step, Sequence[Tensor]], object]
-"""Called after each step that stands for layers, with the step and its outputs."""
+Watcher = Callable[[Step, Sequence[Tensor]], Sequence[Tensor] | None]
+"""Called after each step that stands for layers, with the step and its outputs. It may return others."""
 
 
 class Program:
@@ -57,7 +57,8 @@ class Program:
                     for slot, tensor in zip(writes, result, strict=True):
                         slots[slot] = tensor
                 if watcher and step.nodes:
-                    watcher(step, list(map(fetch, writes)))
+                    for slot, tensor in zip(writes, watcher(step, list(map(fetch, writes))) or (), strict=False):
+                        slots[slot] = tensor
             except Exception as error:
                 _blame(step, error)
                 raise

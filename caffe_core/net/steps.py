@@ -84,10 +84,10 @@ def _in_fp32(run: Callable[..., Any], *inputs: Tensor) -> Any:
     return run(*map(Tensor.float, inputs))
 
 
-def with_own_gradients(steps: Iterable[Step], forced: bool) -> Iterator[Step]:
+def with_own_gradients(steps: Iterable[Step], flow: GradientFlow) -> Iterator[Step]:
     """Lets autograd tell every top from every other value, so that each blob gets its own diff."""
     for step in steps:
-        yield replace(step, run=partial(_distinct_tops, step.run, forced)) if step.nodes else step
+        yield replace(step, run=partial(_distinct_tops, step.run, flow.forced)) if step.nodes else step
 
 
 def _distinct_tops(run: Callable[..., Any], forced: bool, *inputs: Any) -> Sequence[Tensor]:

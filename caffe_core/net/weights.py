@@ -1,10 +1,11 @@
 """The memory of a net's weights: allocated, loaded or filled, and listed for saving."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
-from caffe_core.blob import Blob, ReshapedBlob, WeightBlob
+from caffe_core.blob import Blob, ReshapedBlob
 from caffe_core.errors import Problems, WeightsError
 from caffe_core.formats.stored import Floats, StoredBlob, StoredLayer
 from caffe_core.net.graph import Graph, Value
@@ -22,7 +23,7 @@ def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) ->
                 tensor.copy_(torch.from_numpy(arrays.pop(value)))
             else:
                 spec.fill(tensor, spec.filler)
-        blobs[value] = WeightBlob(tensor)
+        blobs[value] = Blob(tensor, copy=False)
     problems.raise_any()
     return blobs
 
@@ -53,21 +54,33 @@ def _shaped(blob: Blob, shape: Shape) -> Blob:
     return blob if blob.shape == shape else ReshapedBlob(blob, shape)
 
 
+def fitted(layers: Iterable[StoredLayer], params: Mapping[str, Sequence[Blob]]) -> list[StoredLayer]:
+    """The layers with each blob of another size laid over a copy of the present one, from the first index on."""
+
+    def fit(stored: StoredBlob | None, blob: Blob) -> StoredBlob | None:
+        surplus = len(stored.shape) - len(blob.shape) if stored else -1
+        if stored is None or surplus < 0 or set(stored.shape[:surplus]) - {1} or stored.has_shape(blob.shape):
+            return stored
+        values, incoming = blob.stored().array(), stored.array().reshape(stored.shape[surplus:])
+        overlap = tuple(slice(min(sizes)) for sizes in zip(values.shape, incoming.shape, strict=True))
+        values[overlap] = incoming[overlap]
+        return StoredBlob.of(values)
+
+    return [
+        replace(layer, blobs=tuple(map(fit, layer.blobs, params[layer.name])))
+        if layer.name in params and len(params[layer.name]) == len(layer.blobs)
+        else layer
+        for layer in layers
+    ]
+
+
 def for_saving(graph: Graph, blobs: Mapping[Value, Blob], *, diffs: bool, owners_only: bool) -> Iterator[StoredLayer]:
     """Every layer, since Caffe's HDF5 reader insists on those without weights too."""
     saved: set[Value] = set()
     for node in graph.nodes:
         stored: list[StoredBlob | None] = []
         for use in node.weights:
-            blob = blobs[use.value]
-            if owners_only and use.value in saved:
-                stored.append(None)
-            else:
-                stored.append(StoredBlob(use.shape, _copy_out(blob.data), _copy_out(blob.diff) if diffs else None))
+            left_out = owners_only and use.value in saved
+            stored.append(None if left_out else _shaped(blobs[use.value], use.shape).stored(diff=diffs))
             saved.add(use.value)
         yield StoredLayer(node.name, tuple(stored), node.type)
-
-
-def _copy_out(tensor: torch.Tensor) -> Floats:
-    # A NumPy view of the weight itself would count as a write, and cost the plan a comparison.
-    return tensor.to("cpu", copy=True).numpy()

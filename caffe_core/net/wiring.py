@@ -1,5 +1,6 @@
 """Turns the names of bottoms and tops into values."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 from caffe_core.errors import Problems, WiringError, did_you_mean, quote
@@ -12,11 +13,12 @@ _NAMES_TO_SUGGEST_FROM = 300
 class Wiring:
     """The blobs of a net, as its layers are connected in order."""
 
-    def __init__(self, problems: Problems, *, complete: bool) -> None:
+    def __init__(self, layers: Iterable[LayerDefinition], problems: Problems, *, complete: bool) -> None:
         """`complete` is false if some layer could not be read, which would explain a blob that is missing."""
         self.blobs: dict[str, tuple[Value, Value]] = {}
         self._writers: dict[str, LayerDefinition] = {}
         self._readers: dict[Value, LayerDefinition] = {}
+        self._null_is_read = any("null" in layer.fields.bottom for layer in layers)
         self._problems, self._complete = problems, complete
 
     def connect(self, layer: LayerDefinition) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
@@ -42,6 +44,8 @@ class Wiring:
 
     def _write(self, name: str, layer: LayerDefinition, opposite: tuple[Value, ...]) -> Value:
         top = Value(name)
+        if name == "null" and not self._null_is_read:  # MyCaffe's name for a top that is not wanted
+            return top
         first, last = self.blobs.get(name, (top, None))
         if last is not None and last not in opposite:
             self._refuse(layer, f"top {quote(name)} is already a top of {_mention(self._writers[name])}; rename one")
