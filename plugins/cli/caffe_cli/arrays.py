@@ -1,12 +1,15 @@
-"""NumPy's .npy files, in and out."""
+"""NumPy's .npy and .npz files, in and out."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from caffe_core import FileError, Place, ShapeError, replacing
@@ -22,6 +25,16 @@ def read_array(path: Path) -> NDArray[Any]:
     if array.dtype.kind not in "buif":
         raise FileError(f"the array must hold real numbers, not {array.dtype}", Place(str(path)))
     return array
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """Those of a .npz, by name. None is unpickled."""
+    try:
+        with path.open("rb") as file, NpzFile(file) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or "it is damaged, or holds more than plain arrays"
+        raise FileError(f"cannot read the .npz file: {reason}", Place(str(path))) from error
 
 
 class Rows:

@@ -1,6 +1,5 @@
 """`caffe summary`."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import caffe_core
@@ -19,19 +18,11 @@ def summary(
 ) -> None:
     """Show each layer's shapes, parameters, FLOPs and memory."""
     graph = caffe_core.read_graph(prototxt, phase=phase, level=level, stages=options.stages(stage))
-    shapes = {**graph.shapes, **caffe_core.shapes_for(graph, options.input_shapes(shape))}
     rows, totals = [], [0, 0, 0]
-    counted: set[caffe_core.Value] = set()
-    for node in graph.nodes:
-        owned = {use.value for use in node.weights} - counted
-        counted |= owned
-        parameters = sum(math.prod(graph.weights[value].shape) for value in owned)
-        activations = sum(math.prod(shapes[top]) for top in node.tops if top.name not in node.definition.fields.bottom)
-        flops = 2 * node.layer.multiply_adds(*(shapes[bottom] for bottom in node.bottoms))
-        figures = (parameters, flops, (parameters + activations) * _FLOAT_BYTES)
+    for node, cost in caffe_core.costs(graph, options.input_shapes(shape)).items():
+        figures = (cost.weight_bytes // _FLOAT_BYTES, 2 * cost.multiply_adds, cost.weight_bytes + cost.activation_bytes)
         totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
-        tops = ", ".join(terminal.size_text(shapes[top]) for top in node.tops)
-        rows.append((node.name, node.type, tops, *_cells(*figures)))
+        rows.append((node.name, node.type, ", ".join(map(terminal.size_text, cost.top_shapes)), *_cells(*figures)))
     headings = ("Layer", "Type", "Tops", ">Parameters", ">FLOPs", ">Memory")
     terminal.table(headings, rows, total=("Total", f"{len(rows):,} layers", "", *_cells(*totals)))
     terminal.say("FLOPs are two for each multiply-add of a matrix product. Memory is fp32 weights and new blobs.")
