@@ -3,23 +3,33 @@
 import torch
 from torch import Tensor
 
-from caffe_recurrent import fused, stepwise, tanh_loop
+from caffe_recurrent import fused, loops, stepwise
 from caffe_recurrent.scan import Scan, State
 
 # The faster kernels first pack the weights, which takes as long as a few steps.
 _FEWEST_STEPS = 4
+# On a CPU, the Python in a loop's step takes about as long as so many multiply-adds in Wh's product.
+_STEP_OVERHEAD = 1_500_000
 
 
 def lstm(scan: Scan) -> tuple[Tensor, State]:
-    if _has_data(scan) and (len(scan.x) >= _FEWEST_STEPS or fused.stays_packed(scan)):
-        resets = fused.most_resets(scan.cont)
-        if resets is not None:
-            return fused.lstm(scan, resets)
-    return stepwise.lstm(scan)
+    is_long = len(scan.x) >= _FEWEST_STEPS
+    if not _has_data(scan) or not (is_long or fused.stays_packed(scan)):
+        return stepwise.lstm(scan)
+    resets = fused.most_resets(scan.cont)
+    if resets is not None and not (is_long and _loop_is_cheaper(scan, resets)):
+        return fused.lstm(scan, resets)
+    return loops.lstm(scan) if is_long else stepwise.lstm(scan)
 
 
 def rnn(scan: Scan) -> tuple[Tensor, State]:
-    return tanh_loop.rnn(scan) if _has_data(scan) and len(scan.x) >= _FEWEST_STEPS else stepwise.rnn(scan)
+    return loops.rnn(scan) if _has_data(scan) and len(scan.x) >= _FEWEST_STEPS else stepwise.rnn(scan)
+
+
+def _loop_is_cheaper(scan: Scan, resets: int) -> bool:
+    """The fused kernel pays a step for each reset. A loop pays a tenth more for each step, and its overhead."""
+    steps, streams = scan.cont.shape
+    return scan.x.is_cpu and resets / steps > 0.1 + _STEP_OVERHEAD / (streams * scan.wh.numel())
 
 
 def _has_data(scan: Scan) -> bool:

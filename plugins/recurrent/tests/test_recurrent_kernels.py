@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from caffe_recurrent import fused, kernels, stepwise
+from caffe_recurrent import fused, kernels, loops, stepwise
 from caffe_recurrent.onednn import linear, multiplier
 from caffe_recurrent.scan import Scan
 from tests.building import assert_near
@@ -32,13 +32,18 @@ def random_scan(kind, cont, device, static=False, hidden=6, spread=0.5):
     return Scan(x, cont.to(device), fixed, state, wx, leaf(rows), ws, leaf(rows, hidden), None)
 
 
+def true_fp32():
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+
 def results_and_gradients(kernel, scan):
     leaves = [scan.x, scan.static, *scan.state, scan.wx, scan.bias, scan.ws, scan.wh]
     torch.manual_seed(1)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with true_fp32():
         outputs, state = kernel(scan)
         loss = sum((each * torch.randn(each.shape).to(each)).sum() for each in (outputs, *state))
-        gradients = torch.autograd.grad(loss, [leaf for leaf in leaves if leaf is not None])
+        for _ in range(2):  # going back must not spoil what was saved for it
+            gradients = torch.autograd.grad(loss, [leaf for leaf in leaves if leaf is not None], retain_graph=True)
     return [each.detach() for each in (outputs, *state, *gradients)]
 
 
@@ -55,9 +60,19 @@ def test_the_chosen_kernel_follows_the_definition(kind, cont, static, device):
     assert_follows_the_definition(getattr(kernels, kind), kind, random_scan(kind, CONTS[cont](), device, static))
 
 
-def test_an_rnn_wide_enough_for_packed_weights_follows_the_definition(device):
-    scan = random_scan("rnn", torch.rand(5, 32).round(), device, hidden=256, spread=0.1)
-    assert_follows_the_definition(kernels.rnn, "rnn", scan)
+@pytest.mark.parametrize("kind", ["lstm", "rnn"])
+def test_a_loop_wide_enough_for_packed_weights_follows_the_definition(kind, device):
+    scan = random_scan(kind, torch.rand(5, 32).round(), device, hidden=256, spread=0.1)
+    assert_follows_the_definition(getattr(loops, kind), kind, scan)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "rnn"])
+def test_weights_packed_at_one_call_serve_the_next_whatever_its_cont(kind, device):
+    scan = replace(random_scan(kind, torch.ones(STEPS, STREAMS), device, static=True), packed={})
+    with torch.no_grad(), true_fp32():
+        for cont in CONTS.values():
+            later = replace(scan, cont=cont().to(device))
+            assert_near(getattr(kernels, kind)(later)[0], getattr(stepwise, kind)(later)[0])
 
 
 def test_steps_to_spare_change_nothing(device):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from caffe_core import CaffeError, Context, InputError, Net, Registry, ShapeError, WiringError
+from caffe_core.testing import check_layer
 from caffe_recurrent.lstm import LSTM
 from caffe_recurrent.recurrent import RecurrentParams
 from caffe_recurrent.rnn import RNN
@@ -152,6 +153,16 @@ def test_runs_without_data_to_the_declared_shape(layer_class):
     shapes = [*bottoms, *(weight.shape for weight in recurrent.weights(*bottoms))]
     (top,) = recurrent.forward(*(torch.empty(shape, device="meta") for shape in shapes))
     assert [top.shape] == recurrent.reshape(*bottoms) == [(2, 8, 10)]
+
+
+@both_kinds
+@pytest.mark.parametrize("phase", ["train", "test"])
+@pytest.mark.parametrize("cont", [[1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [1, 0.5, 1, 0, 2], [1]], ids=str)
+def test_keeps_the_layer_contract(kind, phase, cont):
+    block = "recurrent_param { num_output: 3 num_layers: 2 bidirectional: true dropout_ratio: 0.2 }"
+    markers = torch.stack([torch.tensor(cont), torch.ones(len(cont))], dim=1)
+    checked = check_layer(f'type: "{kind}" {block}', (len(cont), 2, 2, 2), markers, (2, 3), phase=phase)
+    assert checked.type_name == kind
 
 
 def test_the_static_input_is_multiplied_once_a_call():
