@@ -7,6 +7,7 @@ import torch
 
 from caffe_binary_hash.binary_hash import BinaryHash, BinaryHashParams
 from caffe_core import CaffeError, Context, InputError, Registry
+from caffe_core.testing import check_layer
 from tests.building import feed, layer, net_of
 
 CLASSES, DEPTH, POOL, TOP = 4, 5, 9, 4
@@ -134,6 +135,12 @@ def test_the_first_passes_are_let_by_and_a_snapshot_knows_how_many_there_were():
     for label in (1, 2, 3):
         resumed.forward(**batch([label]))
     assert resumed.params["hash"][2].data.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("phase", ["train", "test"])
+def test_keeps_the_layer_contract(phase):
+    text = 'type: "BinaryHash" binaryhash_param { cache_depth: 1 pool_size: 3 top_k: 2 }'
+    assert check_layer(text, (3, 4), (3, 2, 5), (3, 6), torch.tensor([3.0, 0, 3]), tops=2, phase=phase) is BinaryHash
 
 
 @pytest.mark.parametrize("phase", ["train", "test"])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -39,31 +40,32 @@ def answers(printed):
 
 @pytest.mark.parametrize("pool", [0, 5])
 def test_finds_what_the_nets_own_blobs_say(caffe, pool, device):
-    files, net = sorted(Path("images").iterdir()), fashion()
+    caffe(f"{INDEX} --features features --device {device}")
+    files, net = HashIndex.load("shop.index").names, fashion()
     net.forward(data=np.stack([np.asarray(Image.open(file)) for file in files])[:, None] / 256)
     codes, features = net.blobs["code"].data.numpy() > 0.5, net.blobs["features"].data.numpy()
-    caffe(f"{INDEX} --features features --device {device}")
 
     found = answers(caffe(f"search shop.index images -k 3 --pool {pool} --json --device {device}"))
 
-    assert [answer["query"] for answer in found] == list(map(str, files))
-    for query, answer in enumerate(found):
+    assert [answer["query"] for answer in found] == sorted(map(str, Path("images").iterdir()))
+    for answer in found:
+        query = files.index(answer["query"])
         best = sorted(((code != codes[query]).sum(), row) for row, code in enumerate(codes))
         if pool:
             best = sorted((np.linalg.norm(features[row] - features[query]), row) for _, row in best[:pool])
-        assert [each["image"] for each in answer["nearest"]] == [str(files[row]) for _, row in best[:3]]
+        assert [each["image"] for each in answer["nearest"]] == [files[row] for _, row in best[:3]]
         assert [each["distance"] for each in answer["nearest"]] == pytest.approx([d for d, _ in best[:3]], abs=1e-3)
 
 
 @pytest.fixture
 def labelled(caffe):
-    """One picture under the labels a, b, a, and a query of each label."""
+    """One picture under the labels a, b, a in the index's order, and a query of each label."""
     shutil.move("images", "originals")
-    for name in ("images/1/a/x.png", "images/2/b/x y.png", "images/3/a/x.png", "queries/a/q.png", "queries/b/q.png"):
+    for name in ("images/1/a/x.png", "images/2/a/x.png", "images/3/b/x y.png", "queries/a/q.png", "queries/b/q.png"):
         Path(name).parent.mkdir(parents=True)
         shutil.copy("originals/test_00.png", name)
     assert "every image has the same code" in caffe(INDEX).err
-    Path("images/list.txt").write_text("1/a/x.png 7\n\n2/b/x y.png 3\n3/a/x.png\t7\n", encoding="utf-8-sig")
+    Path("images/list.txt").write_text("1/a/x.png 7\n\n3/b/x y.png 3\n2/a/x.png\t7\n", encoding="utf-8-sig")
     Path("queries/list.txt").write_text("queries/a/q.png 7\r\nqueries/b/q.png 3\r\n", encoding="utf-8")
 
 
@@ -81,7 +83,7 @@ def test_the_table_and_the_sheet_mark_a_wrong_match(caffe):
     assert printed.out.splitlines() == [
         "Query            Rank  Distance  Image               Label",
         "queries/a/q.png     1         0  images/1/a/x.png    a",
-        "                    2         0  images/2/b/x y.png  b, not a",
+        "                    2         0  images/3/b/x y.png  b, not a",
         "Over 1 query, precision at 2 is 50.00 %, mAP at 2 is 100.00 %",
     ]
     with Image.open("sheet.png") as sheet:
@@ -95,6 +97,15 @@ def test_doubtful_labels_are_pointed_out(caffe):
     assert "found themselves" in caffe("search shop.index images --folder-labels").err
     assert "q.png: --labels has no line" in caffe("search shop.index queries --labels images/list.txt", 1).err
     assert "labels.txt:1: expected an image and" in caffe("search shop.index queries --labels labels.txt", 1).err
+
+
+def test_equal_distances_do_not_favour_the_first_folder(caffe):
+    for folder, number in itertools.product("ab", range(20)):
+        Path("images", folder).mkdir(exist_ok=True)
+        shutil.copy("images/test_06.png", f"images/{folder}/{number}.png")
+    caffe(INDEX)
+    (answer,) = answers(caffe("search shop.index images/test_06.png --json"))
+    assert {"a", "b"} <= {Path(match["image"]).parent.name for match in answer["nearest"]}
 
 
 def nearest_to_a_coat(caffe, index, folder=".", options=""):
@@ -129,7 +140,7 @@ def test_a_bad_image_is_reported_and_the_rest_are_indexed(caffe):
 
     assert "images/broken.jpg: not an image" in printed.err
     assert 'rows.npy[1]: blob "code" holds a NaN' in printed.err
-    assert HashIndex.load("shop.index").names[7:] == ["images/test_18.png", "rows.npy[0]"]
+    assert sorted(HashIndex.load("shop.index").names)[7:] == ["images/test_18.png", "rows.npy[0]"]
     caffe("search shop.index rows.npy --sheet sheet.jpg", 1)
     assert Path("sheet.jpg").exists()
 

@@ -1,6 +1,7 @@
 """`caffe index`."""
 
 import os
+import random
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -44,6 +45,8 @@ def index(
     options.refuse_overwriting(output, [prototxt, weights, mean, *paths])
     if output.is_dir() or not home.is_dir():
         raise FileError("the output must be a file in a folder that exists", Place(str(output)))
+    # Equal distances are common and go to the lower row, which must not favour the first folder.
+    random.Random(0).shuffle(paths)
     net = caffe_core.Net(
         prototxt, weights, level=level, stages=options.stages(stage), device=device, precision=precision
     )
