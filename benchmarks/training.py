@@ -61,7 +61,7 @@ def bvlc_caffe(solver: Path, threads: int, launcher: Path) -> Iterator[Timer | N
     if not launcher.exists():
         yield None
         return
-    command = [launcher, "python", Path(__file__).with_name("bvlc_solver.py"), solver]
+    command: list[str | Path] = [launcher, "python", Path(__file__).with_name("bvlc_solver.py"), solver]
     settings = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     settings |= {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=settings, text=True) as worker:

@@ -24,7 +24,7 @@ class Bookmark:
 
     @classmethod
     def of(cls, nets: Sequence[Net]) -> Self:
-        states = {key: state for key, layer in _stateful_layers(nets) if (state := layer.get_state())}
+        states = {key: layer.get_state() for key, layer in _stateful_layers(nets)}
         return cls({**states, "random": {name: each.get_state() for name, each in _generators(nets[0]).items()}})
 
     def apply(self, nets: Sequence[Net], *, generators: bool = True) -> None:
@@ -37,26 +37,26 @@ class Bookmark:
                 generator.set_state(state)
 
     def to_bytes(self) -> bytes:
-        """An .npz. Its arrays are named for their kind, field and owner, the owner's name in hexadecimal."""
-        arrays: dict[str, Any] = {}
-        for owner, state in self.states.items():
+        """An .npz with the array `owners`, and one named `kind:index of owner:field` for each value."""
+        arrays: dict[str, Any] = {"owners": list(self.states)}
+        for owner, state in enumerate(self.states.values()):
             for field, value in state.items():
                 kind, array = ("tensor", value.cpu().numpy()) if isinstance(value, Tensor) else ("number", value)
-                arrays[f"{kind}:{owner.encode().hex()}:{field}"] = array
+                arrays[f"{kind}:{owner}:{field}"] = array
         contents = io.BytesIO()
         np.savez(contents, **arrays)
         return contents.getvalue()
 
     @classmethod
     def from_bytes(cls, contents: bytes) -> Self:
-        states: dict[str, State] = {"random": {}}
         try:
             with np.load(io.BytesIO(contents), allow_pickle=False) as arrays:
-                for name, array in arrays.items():
-                    kind, owner, field = name.split(":", 2)
-                    state = states.setdefault(bytes.fromhex(owner).decode(), {})
-                    state[field] = torch.from_numpy(array) if kind == "tensor" else array.item()
-        except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
+                owners = arrays["owners"].tolist()
+                states: dict[str, State] = {owner: {} for owner in owners}
+                for name in arrays.keys() - {"owners"}:
+                    (kind, owner, field), array = name.split(":", 2), arrays[name]
+                    states[owners[int(owner)]][field] = torch.from_numpy(array) if kind == "tensor" else array.item()
+        except (LookupError, ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
             raise FileError("the data positions and random generators in this snapshot are damaged") from error
         return cls(states)
 

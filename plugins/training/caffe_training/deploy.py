@@ -125,8 +125,8 @@ def _shape_of(name: str, source: LayerDefinition) -> Shape:
         if side.isdecimal() and channels > 1 and name == source.fields.top[0]:
             return 1, channels, int(side), int(side)
         raise ParameterError(
-            f"the shape of {quote(name)} is unknown, since its data cannot be read ({error.problems[0].fact}); "
-            f"give it as in --shape {name}=1x3x224x224",
+            f"give the shape of {quote(name)}, as in --shape {name}=1x3x224x224, "
+            f"since its data cannot be read: {error.problems[0].fact}",
             source.place,
         ) from error
     shape = graph.shapes[graph.blobs[name][1]]

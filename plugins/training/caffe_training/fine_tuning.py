@@ -45,6 +45,9 @@ def _load(net: Net, path: StrPath, reinit_mismatched: bool) -> tuple[WeightRepor
     try:
         return net.load_weights(path), ()
     except WeightsError as error:
-        if not reinit_mismatched or any(problem.place.layer is None for problem in error.problems):
+        if any(problem.place.layer is None for problem in error.problems):
+            raise
+        if not reinit_mismatched:
+            error.problems[-1].fact += "; --reinit-mismatched starts such layers afresh"
             raise
         return net.load_weights(path, skip=[str(problem.place.layer) for problem in error.problems]), error.problems

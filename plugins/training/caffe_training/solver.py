@@ -124,6 +124,7 @@ class Solver:
         if not self._broadcast:  # only now, since the caller may have loaded weights meanwhile
             self.ranks.broadcast([blob.data for blob in self.net.weights.values()])
             self._broadcast = True
+        self._follow_weights()
         self.stopped = False
         for _ in range(iterations):
             if self._due(self.params.test_interval) and (self.iteration or self.params.test_initialization):
@@ -153,6 +154,7 @@ class Solver:
 
     def apply_update(self) -> None:
         """Updates the weights from their diffs, leaves the updates there, and counts an iteration."""
+        self._follow_weights()
         self._updater.apply(self.params, self.iteration, self.rate, self._watch.healthy)
         self._steps_taken = rates.steps_taken(self.params, self.iteration, self._steps_taken)
         self.iteration += 1
@@ -208,6 +210,13 @@ class Solver:
         if seed >= 0:
             torch.manual_seed(seed)
         return seed
+
+    def _follow_weights(self) -> None:
+        """The caller may have had the train net take another's blobs, as two solvers of one GAN do."""
+        if self._updater.blobs is not self.net.weights:
+            self._updater.attach(self.net.weights)
+            for net in self.test_nets:
+                net.share_weights(self.net)
 
     def _iterate(self) -> None:
         net, passes = self.net, self.params.iter_size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -110,7 +111,8 @@ class Reader(Layer[P]):
         return [(self.batch_size, *shape) for shape in self.shapes(first)[: self.context.tops]]
 
     def forward(self) -> list[Tensor]:
-        self._ahead = ahead = self._ahead or _Ahead(self._batches(self.position), self._prefetch)
+        # The thread works on a copy, so it neither keeps this layer alive nor sees `set_state` half done.
+        self._ahead = ahead = self._ahead or _Ahead(copy.copy(self)._batches(self.position), self._prefetch)
         try:
             batch = ahead.take()
         except BaseException:
@@ -121,7 +123,8 @@ class Reader(Layer[P]):
         return [top.to(self.context.device, non_blocking=True) for top in batch.tops]
 
     def get_state(self) -> dict[str, Tensor | int | float]:
-        counts = torch.from_numpy(np.array(list(self.label_counts.items()), np.int64))
+        columns = (self.label_counts.keys(), self.label_counts.values())
+        counts = torch.from_numpy(np.stack([np.fromiter(column, np.int64) for column in columns], 1))
         return {"seed": self.seed, **self.position._asdict(), "label_counts": counts}
 
     def set_state(self, state: Mapping[str, Tensor | int | float]) -> None:
@@ -160,7 +163,7 @@ class Reader(Layer[P]):
 
 def _class_labels(tops: Sequence[Floats]) -> list[int]:
     """The second top, if it holds one whole number for each item."""
-    if len(tops) < 2 or tops[1].size != len(tops[1]) or not np.isfinite(tops[1]).all() or (tops[1] % 1).any():
+    if len(tops) < 2 or tops[1].size != len(tops[1]) or not (abs(tops[1]) < 2**31).all() or (tops[1] % 1).any():
         return []
     return list(map(int, tops[1].ravel().tolist()))
 

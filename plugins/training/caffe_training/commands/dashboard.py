@@ -41,7 +41,8 @@ class Dashboard(Observer):
         scores = [f"{printable(score.name)} {score.value:#.4g}" for score in result.scores[:_MOST_SCORES]]
         number = f" {result.net}" if len(self._solver.test_nets) > 1 else ""
         more = ", ..." if len(result.scores) > _MOST_SCORES else ""
-        terminal.show(f"Iteration {result.iteration}, test{number}: {', '.join(scores)}{more}")
+        # The bar makes way for `print`, which it does not for another console.
+        print(f"Iteration {result.iteration}, test{number}: {', '.join(scores)}{more}")
 
     def snapshotted(self, weights: Path, state: Path) -> None:
         self._state = state
