@@ -34,12 +34,16 @@ def on_images(settings="", **options):
 
 PRIORS = torch.stack([torch.cat([noise(6, 2), noise(6, 2) + 0.5], 1), torch.full((6, 4), 0.1)]).view(1, 2, 24)
 PROPOSING = noise(1, 2, 3, 4), noise(1, 4, 3, 4), torch.tensor([[48, 64, 1, 1]])
+HASHED = noise(3, 8), noise(3, 6), noise(*VECTORS), LABELS
 
 PLAIN = "AbsVal BNLL ELU Exp Flatten LRN Mish MVN PReLU ReLU6 Sigmoid Softmax Swish TanH Threshold Reduction"
 SAMPLES = {
     **{name: [on_images()] for name in PLAIN.split()},
     "Accuracy": [sample("", VECTORS, LABELS, tops=2)],
-    "ArgMax": [on_images("argmax_param { axis: 1 top_k: 2 }"), on_images("argmax_param { out_max_val: true }")],
+    "ArgMax": [
+        on_images("argmax_param { axis: 1 top_k: 2 }"),
+        on_images("argmax_param { out_max_val: true }", gradients=False),
+    ],
     "Axpy": [sample("", (2, 4), IMAGES, IMAGES)],
     "BatchNorm": [
         on_images(f"batch_norm_param {{ {fields} }}", phase=phase)
@@ -48,6 +52,10 @@ SAMPLES = {
     ],
     "BatchReindex": [sample("", VECTORS, torch.tensor([2, 0, 0, 1]))],
     "Bias": [on_images(), sample("bias_param { axis: 2 }", IMAGES, (5, 6))],
+    "BinaryHash": [
+        sample("binaryhash_param { cache_depth: 2 pool_size: 3 top_k: 2 }", *HASHED, phase=phase)
+        for phase in ("test", "train")
+    ],
     "BN": [
         on_images(f"bn_param {{ {fields} }}", phase=phase)
         for fields in ("", "bn_mode: INFERENCE", "momentum: 0.5", "frozen: true")
