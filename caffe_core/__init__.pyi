@@ -79,6 +79,7 @@ from caffe_core.layer import (
 )
 from caffe_core.net.arithmetic import find_target as find_target
 from caffe_core.net.check import Findings as Findings, check as check, read_graph as read_graph
+from caffe_core.net.cuda import Graphed as Graphed, triton_serves as triton_serves
 from caffe_core.net.filter import State as State, filter_layers as filter_layers
 from caffe_core.net.graph import Graph as Graph, Node as Node, Value as Value
 from caffe_core.net.infer import shapes_for as shapes_for

@@ -1,13 +1,19 @@
 """A layer type's fields as a reference manual lists them, from its pydantic models."""
 
+import operator
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
+from pydantic import TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
+from caffe_core.fillers import Filler
 from caffe_core.formats.binding import Slot, slots_of
 from caffe_core.layer import LayerClass
-from caffe_core.params import Blocks, Params
+from caffe_core.params import BlobShape, Blocks, Params
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,14 @@ def keys_read_by(layer: LayerClass) -> list[str]:
     """Each `block` and `block.field` that a type reads."""
     blocks = describe_blocks(layer)
     loose = [field.name for field in blocks.pop("layer", [])]
-    return [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
+    keys = [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
+    return [key for key in keys if key.count(".") < 2]
+
+
+def json_schema(layers: Iterable[LayerClass]) -> dict[str, Any]:
+    """The JSON Schema of the blocks that any one of these classes reads, as they stand in a layer."""
+    models = [_as_blocks(layer) for layer in layers]
+    return TypeAdapter(reduce(operator.or_, models)).json_schema()
 
 
 def count_text(allowed: int | range) -> str:
@@ -44,11 +57,23 @@ def count_text(allowed: int | range) -> str:
     return f"at least {allowed.start}" if allowed.stop == sys.maxsize else f"{allowed.start} to {allowed[-1]}"
 
 
-def _describe_fields(model: type[Params]) -> list[FieldDescription]:
-    fields = zip(slots_of(model).items(), model.model_fields.values(), strict=True)
-    return [
-        FieldDescription(name, _kind(slot), _default(info), info.description or "") for (name, slot), info in fields
-    ]
+def _as_blocks(layer: LayerClass) -> Any:
+    model = layer.params_type
+    if issubclass(model, Blocks):
+        return model
+    needed = any(info.is_required() for info in model.model_fields.values())
+    block: dict[str, Any] = {model.block: (model, ... if needed else {})}
+    return create_model(layer.__name__, __base__=Blocks, __doc__=layer.__doc__, **block)
+
+
+def _describe_fields(model: type[Params], prefix: str = "") -> list[FieldDescription]:
+    """An inner block is followed by its documented fields, unless it is one that every layer knows."""
+    described = []
+    for (name, slot), info in zip(slots_of(model).items(), model.model_fields.values(), strict=True):
+        described.append(FieldDescription(prefix + name, _kind(slot), _default(info), info.description or ""))
+        if slot.model and slot.model not in (model, Filler, BlobShape) and not issubclass(model, Blocks):
+            described += [each for each in _describe_fields(slot.model, f"{prefix}{name}.") if each.description]
+    return described
 
 
 def _kind(slot: Slot) -> str:

@@ -4,6 +4,7 @@
 """
 
 import json
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -41,6 +42,11 @@ def providers(type_name: str) -> list[Package]:
     """The packages that offer a type, each after those that it needs."""
     found = [package for package in packages().values() if package.keys_of(type_name) is not None]
     return sorted(found, key=lambda package: len(package.requires))
+
+
+def best_provider(type_name: str, keys: Set[str]) -> Package | None:
+    """The smallest package among those that read the most of a layer's keys."""
+    return max(providers(type_name), key=lambda each: len(keys & set(each.keys_of(type_name) or ())), default=None)
 
 
 @cache

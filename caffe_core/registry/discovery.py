@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import importlib_metadata
 
-LAYERS, FILLERS, COMMANDS = GROUPS = ("caffe_core.layers", "caffe_core.fillers", "caffe_core.commands")
+GROUPS = ("caffe_core.layers", "caffe_core.fillers", "caffe_core.commands", "caffe_core.models")
+LAYERS, FILLERS, COMMANDS, MODELS = GROUPS
 
 
 def name_key(name: str) -> str:
@@ -21,6 +22,11 @@ class Offer:
     module: str
     distribution: str
     version: str
+
+    @property
+    def kind(self) -> str:
+        """layers, fillers, commands or models."""
+        return self.group.rpartition(".")[2]
 
 
 def installed_offers() -> list[Offer]:

@@ -6,6 +6,7 @@ A plugin is a module. An entry point names it, and it is imported only when that
     Mish = "caffe_mish"
     [project.entry-points."caffe_core.fillers"]     # one for each filler type
     [project.entry-points."caffe_core.commands"]    # one for each module with subcommands
+    [project.entry-points."caffe_core.models"]      # one for each packaged model
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from caffe_core.fillers import Fill
     from caffe_core.layer import LayerClass
     from caffe_core.net.plan import Pass
@@ -59,4 +62,10 @@ def caffe_commands() -> Mapping[str, Callable[..., object]]:
 
     `caffe --help` imports this module, so it should import torch only inside its functions.
     """
+    raise NotImplementedError
+
+
+@hookspec
+def caffe_models() -> Mapping[str, Path]:
+    """The manifest of each packaged model by name: a `Model` as JSON. `caffe bundle` writes such plugins."""
     raise NotImplementedError

@@ -23,12 +23,21 @@ def install_command(distributions: Iterable[str]) -> str | None:
     wanted = dict.fromkeys(distributions)
     needed = (sibling for name in list(wanted) for sibling in packages()[name].requires)
     wanted.update(dict.fromkeys(sibling for sibling in needed if not is_installed(sibling)))
-    origin = _origin_of_core()
-    sources = [source for name in wanted if (source := _source(packages()[name], origin))]
-    if len(sources) < len(wanted):
-        return None
-    words = [sys.executable, "-m", "pip", "install", *sources]
+    sources = [source for name in wanted if (source := source_of(name))]
+    return pip_command(sources, sys.executable) if len(sources) == len(wanted) else None
+
+
+def pip_command(sources: Iterable[str], python: str = "python") -> str:
+    """As the user's shell needs it written."""
+    words = [python, "-m", "pip", "install", *sources]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def source_of(distribution: str) -> str | None:
+    """A path or URL that pip can install a package from: beside the core if it is ours, or else where it came from."""
+    package = packages().get(distribution)
+    beside_the_core = package and _source(_origin("caffe-core"), package)
+    return beside_the_core or _source(_origin(distribution))
 
 
 def install_advice(distributions: Iterable[str]) -> str:
@@ -42,25 +51,29 @@ def is_installed(distribution: str) -> bool:
     return any(importlib_metadata.distributions(name=distribution))
 
 
-def _origin_of_core() -> dict[str, Any]:
-    """What the installer recorded of the core's source (PEP 610)."""
-    core = next(iter(importlib_metadata.distributions(name="caffe-core")), None)
-    origin: dict[str, Any] = json.loads((core and core.read_text("direct_url.json")) or "{}")
+def _origin(distribution: str) -> dict[str, Any]:
+    """What the installer recorded of a package's source (PEP 610)."""
+    found = next(iter(importlib_metadata.distributions(name=distribution)), None)
+    origin: dict[str, Any] = json.loads((found and found.read_text("direct_url.json")) or "{}")
     return origin
 
 
-def _source(package: Package, origin: dict[str, Any]) -> str | None:
+def _source(origin: dict[str, Any], sibling: Package | None = None) -> str | None:
+    """The source that `origin` records, or that of another package of the same repository."""
     from urllib.request import url2pathname  # slow to import, and needed only for an error
 
-    url = origin.get("url", "")
-    folder = Path(origin.get("subdirectory", ""), package.folder).as_posix()
+    url: str = origin.get("url", "")
+    folder = Path(origin.get("subdirectory", ""), sibling.folder if sibling else "").as_posix()
+    within = "" if folder == "." else f"#subdirectory={folder}"
     if vcs := origin.get("vcs_info"):
-        return f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory={folder}"
+        return f"{vcs['vcs']}+{url}@{vcs['commit_id']}{within}"
     if "archive_info" in origin and not url.endswith(".whl"):
-        return f"{url}#subdirectory={folder}"
+        return url + within
     if not url.startswith("file:"):
-        return None
-    core = Path(url2pathname(urlsplit(url).path))
-    wheel = core.with_name(core.name.replace("caffe_core", package.distribution.replace("-", "_"), 1))
-    source = core / folder if "dir_info" in origin else wheel
-    return str(source) if source != core and source.exists() else None
+        return None if sibling else url or None
+    path = Path(url2pathname(urlsplit(url).path))
+    if "dir_info" in origin:
+        path /= folder
+    elif sibling:
+        path = path.with_name(f"{sibling.distribution.replace('-', '_')}-{path.name.partition('-')[2]}")
+    return str(path) if path.exists() else None

@@ -1,6 +1,7 @@
 """Picks the class for a layer among those that offer its type, since forks gave one name to different layers."""
 
 from dataclasses import dataclass
+from functools import partial
 from sys import maxsize
 
 from caffe_core.describe import count_text, keys_read_by
@@ -12,6 +13,7 @@ from caffe_core.errors import (
     ParameterError,
     Problems,
     WiringError,
+    did_you_mean,
     quote_all,
 )
 from caffe_core.formats.binding import bind, unknown_field
@@ -21,7 +23,9 @@ from caffe_core.layer import LayerClass
 from caffe_core.params import Blocks, Params
 from caffe_core.registry import catalogue
 from caffe_core.registry.install import install_advice, is_installed
-from caffe_core.registry.registry import Candidates, Registry
+from caffe_core.registry.registry import HOW_TO_CHOOSE, Candidates, Registry
+
+_MOST_COMPARED = 5
 
 
 @dataclass
@@ -53,8 +57,15 @@ def keys_in(layer: LayerDefinition) -> set[str]:
 
 
 def candidates_for(layer: LayerDefinition, registry: Registry) -> Candidates | None:
-    found = map(registry.candidates, type_names(layer))
-    return next((each for each in found if each.classes or each.broken), None)
+    """Those of the layer's type. A stand-in that does not fit a Python layer leaves it to the type `Python`."""
+    *stand_ins, own = type_names(layer)
+    unfit = None
+    for found in map(registry.candidates, stand_ins):
+        if found.broken or any(not _match(layer, each).problems for each in found.classes):
+            return found
+        unfit = found if found.classes else unfit
+    found = registry.candidates(own)
+    return found if found.classes or found.broken else unfit
 
 
 def choose(layer: LayerDefinition, candidates: Candidates) -> Match:
@@ -67,22 +78,28 @@ def choose(layer: LayerDefinition, candidates: Candidates) -> Match:
             raise BrokenPluginError(error.fact) from error.__cause__
         _refuse_if_meant_for_another_package(layer, matches)
     if not fitting:
-        nearest = min(matches, key=_distance)
+        nearest = min(matches, key=partial(_distance, layer))
         raise CaffeError.of_all(nearest.problems)
     best = [match for match in fitting if match.unread == fewest_unread]
     classes = [match.layer_class for match in best]
     best = [match for match in best if not any(base in classes for base in match.layer_class.__mro__[1:])]
     if len(best) > 1:
-        names = " and ".join(f"{match.layer_class.__module__}.{match.layer_class.__name__}" for match in best)
-        raise AmbiguousLayerError(
-            f"{names} both fit this {layer.fields.type}; uninstall one, "
-            "or pass registry=caffe_core.Registry(distributions=[...]) without it"
-        )
+        names = " and ".join(_full_name(match.layer_class, candidates) for match in best)
+        raise AmbiguousLayerError(f"{names} both fit this {layer.fields.type}; {HOW_TO_CHOOSE}")
     return best[0]
 
 
-def _distance(match: Match) -> tuple[int, ...]:
-    return match.unread, not match.arity_fits, len(match.problems), len(match.layer_class.__mro__)
+def _full_name(layer_class: LayerClass, candidates: Candidates) -> str:
+    offer = candidates.offers.get(layer_class)
+    return f"{layer_class.__module__}.{layer_class.__name__}" + (f" (in {offer.distribution})" if offer else "")
+
+
+def _distance(layer: LayerDefinition, match: Match) -> tuple[int, ...]:
+    """A field that the class lacks counts for less if it looks like a misspelling of one that it has."""
+    fields = {key.rpartition(".")[2] for key in keys_read_by(match.layer_class)}
+    lacked = sorted({key.rpartition(".")[2] for key in keys_in(layer)} - fields)
+    strangeness = 2 * len(lacked) - sum(bool(did_you_mean(name, fields)) for name in lacked[:_MOST_COMPARED])
+    return match.unread, not match.arity_fits, strangeness, len(match.problems), len(match.layer_class.__mro__)
 
 
 def _match(layer: LayerDefinition, layer_class: LayerClass) -> Match:

@@ -36,8 +36,7 @@ def _explain(names: Sequence[str], keys: Set[str], registry: Registry) -> tuple[
     for name in names:
         if registry.withholds(name):
             return f"type {quote(name)} is installed, but this registry is limited to other types", None
-        if providers := catalogue.providers(name):
-            package = max(providers, key=lambda each: len(keys & set(each.keys_of(name) or ())))
+        if package := catalogue.best_provider(name, keys):
             fact = f"type {quote(name)} is in {package.distribution}"
             if is_installed(package.distribution):
                 fact += ", whose installed version lacks it"

@@ -8,18 +8,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from caffe_core.errors import BrokenPluginError, ParameterError, did_you_mean, quote
+from caffe_core.errors import BrokenPluginError, ParameterError, UnknownNameError, did_you_mean, quote, quote_all
 from caffe_core.registry import hookspecs
-from caffe_core.registry.discovery import COMMANDS, FILLERS, LAYERS, Offer, installed_offers, name_key
+from caffe_core.registry.discovery import COMMANDS, FILLERS, GROUPS, LAYERS, MODELS, Offer, installed_offers, name_key
 
 if TYPE_CHECKING:
     from caffe_core.fillers import Fill
     from caffe_core.layer import LayerClass
     from caffe_core.net.plan import Pass
+
+HOW_TO_CHOOSE = "uninstall one, or pass registry=caffe_core.Registry(distributions=[...]) without it"
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Candidates:
 
     classes: list[LayerClass] = field(default_factory=list)
     broken: list[BrokenPluginError] = field(default_factory=list)
+    offers: dict[LayerClass, Offer] = field(default_factory=dict)
+    """Where each class comes from, unless it was added by hand."""
 
 
 class Registry:
@@ -67,6 +72,19 @@ class Registry:
                 self._added += [layer for layers in self._call("caffe_layers", plugin) for layer in layers]
             self._candidates = {}
 
+    def offers(self) -> list[Offer]:
+        """Every entry point that this registry allows. Nothing is imported."""
+        return [offer for group in GROUPS for offer in self._allowed(group)]
+
+    def verify(self, offer: Offer) -> None:
+        """Loads an entry point, and raises `BrokenPluginError` if it does not give what it offers."""
+        if offer.group == LAYERS:
+            self._layers_of(offer)
+        elif offer.group == MODELS:
+            self._manifest_of(offer)
+        else:
+            self._load(offer, f"caffe_{offer.kind}")
+
     def layer_offers(self) -> list[Offer]:
         """The installed layer types that this registry allows. Nothing is imported."""
         return sorted(self._allowed(LAYERS), key=lambda offer: (name_key(offer.name), offer.distribution))
@@ -88,7 +106,9 @@ class Registry:
                 found = Candidates([layer for layer in self._added if name_key(layer.type_name) == key])
                 for offer in self._allowed(LAYERS, type_name):
                     try:
-                        found.classes += [layer for layer in self._layers_of(offer) if layer not in found.classes]
+                        new = [layer for layer in self._layers_of(offer) if layer not in found.classes]
+                        found.classes += new
+                        found.offers.update(dict.fromkeys(new, offer))
                     except BrokenPluginError as error:
                         found.broken.append(error)
                 self._candidates[key] = found
@@ -128,6 +148,23 @@ class Registry:
                 broken.append(error)
         return commands, broken
 
+    def manifest(self, model: str) -> Path:
+        """The manifest of a packaged model."""
+        if not self._allowed(MODELS, model):
+            self.rescan()
+        match self._allowed(MODELS, model):
+            case [offer]:
+                return self._manifest_of(offer)
+            case []:
+                known = [offer.name for offer in self._allowed(MODELS)]
+                hint = f"; there are {quote_all(known)}" if known else "; `caffe bundle` makes a package of a model"
+                raise UnknownNameError(
+                    f"no model named {quote(model)} is installed{did_you_mean(model, known) or hint}"
+                )
+            case several:
+                names = " and ".join(offer.distribution for offer in several)
+                raise ParameterError(f"{names} both offer the model {quote(model)}; {HOW_TO_CHOOSE}")
+
     def _allowed(self, group: str, name: str | None = None) -> list[Offer]:
         keys = [key for key in self._offers if key[0] == group] if name is None else [(group, name_key(name))]
         return [
@@ -144,6 +181,15 @@ class Registry:
             return fitting
         raise BrokenPluginError(
             f"{offer.distribution} offers {offer.name}, but {offer.module}.caffe_layers() returns no such class"
+        )
+
+    def _manifest_of(self, offer: Offer) -> Path:
+        for offered in self._load(offer, "caffe_models"):
+            for name, manifest in offered.items():
+                if name_key(name) == name_key(offer.name):
+                    return Path(manifest)
+        raise BrokenPluginError(
+            f"{offer.distribution} offers {offer.name}, but {offer.module}.caffe_models() returns no such model"
         )
 
     def _load(self, offer: Offer, hook: str) -> list[Any]:
