@@ -1,5 +1,6 @@
 """The forks' BatchNorms, which have a scale and a shift of their own."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -60,9 +61,15 @@ class NVBatchNorm(BatchNorm):
     def trait(self, rank: int, mean: Tensor, variance: Tensor, weight: Tensor, *learned: Tensor) -> Trait | None:
         return standardising(mean, variance, self._eps, *learned)
 
+    def get_state(self) -> dict[str, Tensor | int | float]:
+        return {"batches": self._batches}
+
+    def set_state(self, state: Mapping[str, Tensor | int | float]) -> None:
+        self._batches = int(state["batches"])
+
 
 class IntelBatchNormParams(BatchNormParams):
-    use_weight_bias: bool = Field(True, description="Learn a scale. True only if this, bias_term or filler is given.")
+    use_weight_bias: bool = Field(False, description="Learn a scale. If not given, bias_term or filler implies it.")
     bias_term: bool = Field(True, description="Learn a shift with the scale.")
     filler: Filler | None = Field(None, description="For the scale. Constant 1 if not given.")
     bias_filler: Filler | None = Field(None, description="Constant 0 if not given.")
@@ -76,7 +83,8 @@ class IntelBatchNormParams(BatchNormParams):
 
     @property
     def is_affine(self) -> bool:
-        return self.use_weight_bias and not self.model_fields_set.isdisjoint({"use_weight_bias", "bias_term", "filler"})
+        given = self.model_fields_set
+        return self.use_weight_bias if "use_weight_bias" in given else not given.isdisjoint({"bias_term", "filler"})
 
 
 class IntelBatchNorm(BatchNorm):
