@@ -14,9 +14,11 @@ from torch.nn import functional
 from caffe_cli.arrays import read_array
 from caffe_cli.images import read_image
 from caffe_cli.terminal import size_text
-from caffe_core import InputError, ParameterError, Shape, quote, read_binaryproto
+from caffe_core import ImageSettings, InputError, ParameterError, Shape, quote, read_binaryproto
 
 Size = tuple[int, int]
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 
 _LONGEST_SIDE = 1 << 15
 
@@ -43,7 +45,7 @@ class Preprocessing:
         crop: str | None = None,
     ) -> Self:
         """From the command line's text, for an input of the `declared` shape."""
-        if len(declared) != 4 or declared[1] not in (1, 3):
+        if not takes_images(declared):
             raise InputError(f"the net's input has shape {declared}, which is no batch of images; pass .npy files")
         if channel_order.lower() not in ("bgr", "rgb"):
             raise ParameterError(f"--channel-order must be bgr or rgb, not {quote(channel_order)}")
@@ -62,14 +64,13 @@ class Preprocessing:
 
     def __call__(self, path: Path) -> Tensor:
         """The image as (channels, height, width)."""
+        return self.read(path)[0]
+
+    def read(self, path: Path) -> tuple[Tensor, Box]:
+        """The image, and the part of the file's picture that it shows."""
         image = torch.from_numpy(read_image(path, grey=self.channels == "grey")).permute(2, 0, 1)
-        size = self.resize
-        if isinstance(size, int):
-            height, width = (round(side * size / min(image.shape[1:])) for side in image.shape[1:])
-            if max(height, width) > _LONGEST_SIDE:
-                raise InputError(f"resized, the image would be {height}x{width}; the limit is {_LONGEST_SIDE} a side")
-            size = (height, width)
-        if size and size != image.shape[1:]:
+        original = (image.shape[1], image.shape[2])
+        if (size := self._resized(original)) != original:
             # On bytes and without antialiasing, as Caffe does through OpenCV.
             image = functional.interpolate(image[None], size, mode="bilinear")[0]
         if self.crop:
@@ -77,7 +78,23 @@ class Preprocessing:
         pixels = (image.flip(0) if self.channels == "BGR" else image).float()
         if self.mean is not None:
             pixels -= self.mean if self.mean.shape[1:] == (1, 1) else _centre(self.mean, pixels.shape[1:], "the mean")
-        return pixels if self.scale == 1 else pixels.mul_(self.scale)
+        return pixels if self.scale == 1 else pixels.mul_(self.scale), self._view(original)
+
+    def _view(self, size: Size) -> Box:
+        resized = self._resized(size)
+        (top, bottom), (left, right) = (
+            ((have - want) // 2 * side / have, ((have - want) // 2 + want) * side / have)
+            for side, have, want in zip(size, resized, self.crop or resized, strict=True)
+        )
+        return left, top, right, bottom
+
+    def _resized(self, size: Size) -> Size:
+        if not isinstance(self.resize, int):
+            return self.resize or size
+        height, width = (round(side * self.resize / min(size)) for side in size)
+        if max(height, width) > _LONGEST_SIDE:
+            raise InputError(f"resized, the image would be {height}x{width}; the limit is {_LONGEST_SIDE} a side")
+        return height, width
 
     def __str__(self) -> str:
         steps = [f"{self.channels} pixels from 0 to 255"]
@@ -94,6 +111,35 @@ class Preprocessing:
         else:
             steps.append(f"minus a mean image of {size_text(self.mean.shape[1:])}")
         return ", ".join([*steps, f"times {self.scale:g}"])
+
+
+class ImageReader:
+    """Preprocesses images, and notes in `views` the part of each that the net sees."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        self.views: dict[Path, Box] = {}
+
+    def __call__(self, path: Path) -> Tensor:
+        image, self.views[path] = self._preprocessing.read(path)
+        return image
+
+
+def takes_images(declared: Shape) -> bool:
+    return len(declared) == 4 and declared[1] in (1, 3)
+
+
+def as_options(settings: ImageSettings) -> dict[str, str]:
+    """The arguments of `Preprocessing.from_options` that give a packaged model's preprocessing."""
+    resize, mean = settings.resize or "none", settings.mean
+    options = {
+        "mean": ",".join(map(np.format_float_positional, mean)) if isinstance(mean, tuple) else mean,
+        "scale": settings.scale,
+        "channel_order": "rgb" if settings.channels == "RGB" else "bgr",
+        "resize": size_text(resize) if isinstance(resize, tuple) else resize,
+        "crop": settings.crop and size_text(settings.crop),
+    }
+    return {name: str(value) for name, value in options.items() if value is not None}
 
 
 def _centre(image: Tensor, size: Shape, what: str) -> Tensor:

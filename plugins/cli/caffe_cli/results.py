@@ -1,8 +1,8 @@
-"""Results as a table or as JSON lines: the best classes of a vector, and the range of anything else."""
+"""Results as a table or as JSON lines: detections, the best classes of a vector, and the range of anything else."""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from caffe_cli import terminal
 from caffe_cli.batches import Result
-from caffe_core import FileError, Place, read_text
+from caffe_cli.detections import Detection
+from caffe_cli.outputs import classes_of
+from caffe_core import FileError, Net, Place, quote, read_text
 
 
 def read_labels(path: Path) -> list[str]:
@@ -20,6 +22,23 @@ def read_labels(path: Path) -> list[str]:
         if any("\udc80" <= char <= "\udcff" for char in label):
             raise FileError("this line is not UTF-8; save the file as UTF-8", Place(str(path), number))
     return [label for label in labels if label]
+
+
+def labels_for(net: Net, blobs: Sequence[str], path: Path) -> list[str]:
+    """The file's labels, unless they fit none of the blobs. Those of a detector may leave out the background."""
+    labels, shapes = read_labels(path), {name: net.blobs[name].shape for name in blobs}
+    classes = {name: classes_of(net.graph, name) for name in blobs}
+    for name, shape in shapes.items():
+        count, background = classes[name] or (None, None)
+        if len(labels) == count or (count is None and len(labels) in shape[1:]):
+            return labels
+        if background is not None and len(labels) + 1 == count:
+            return [*labels[:background], "background", *labels[background:]]
+    listed = " and ".join(
+        f"{quote(name)} has {known[0]:,} classes" if (known := classes[name]) else f"{quote(name)} has shape {shape}"
+        for name, shape in shapes.items()
+    )
+    raise FileError(f"there are {len(labels):,} labels, but {listed}", Place(str(path)))
 
 
 def is_vector(shape: Sequence[int]) -> bool:
@@ -32,11 +51,15 @@ class Printer:
         self._longest_name = max(map(str, paths), key=len)
         self._table: terminal.Table | None = None
 
-    def print(self, result: Result) -> None:
+    def print(self, result: Result, detections: Mapping[str, Sequence[Detection]] | None = None) -> None:
+        """`detections` stand for the blobs of their names."""
         described = {name: self._describe(blob) for name, blob in result.blobs.items()}
+        for name, found in (detections or {}).items():
+            described[name] = {"detections": list(map(_describe_detection, found))}
         if self._as_json:
             for name, facts in described.items():
-                print(json.dumps({"input": result.name, "blob": name, **facts}))
+                # In one piece, so that the lines of several processes do not run into each other.
+                print(json.dumps({"input": result.name, "blob": name, **facts}) + "\n", end="", flush=True)
             return
         if self._table is None:
             widest = (max(self._longest_name, result.name + "   ", key=len), max(described, key=len), "", "")
@@ -61,6 +84,11 @@ class Printer:
         }
 
 
+def _describe_detection(found: Detection) -> dict[str, Any]:
+    label = {} if found.label is None else {"label": found.label}
+    return {"class": found.kind, **label, "score": _number(found.score), "box": found.box}
+
+
 def _number(value: Tensor | float) -> float | None:
     """JSON has no NaN and no infinity."""
     return float(f"{float(value):.9g}") if math.isfinite(value) else None
@@ -70,7 +98,11 @@ def _lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
     def text(number: float | None) -> str:
         return "not finite" if number is None else f"{number:.4f}"
 
-    if "top" in facts:
-        return [(text(each["score"]), each.get("label", str(each["class"]))) for each in facts["top"]]
+    def name(found: dict[str, Any]) -> str:
+        where = " at ({:g}, {:g}) to ({:g}, {:g})".format(*found["box"]) if "box" in found else ""
+        return f"{found.get('label', found['class'])}{where}"
+
+    if (listed := facts.get("top", facts.get("detections"))) is not None:
+        return [(text(each["score"]), name(each)) for each in listed] or [("", "nothing found; see --min-score")]
     statistics = "".join(f", {name} {text(facts[name])}" for name in ("min", "mean", "max") if name in facts)
     return [("", f"an array of {terminal.size_text(facts['shape'])}{statistics}")]

@@ -1,0 +1,1 @@
+"""Writes wheels: of a model, and of installed packages, whole or cut down to some layer types."""
