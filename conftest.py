@@ -9,6 +9,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton's kernels then run on the CPU
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 

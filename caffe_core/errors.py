@@ -15,6 +15,8 @@ MOST_PROBLEMS = 1000
 
 def printable(text: str) -> str:
     """Spells out control characters, so that text from a file cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

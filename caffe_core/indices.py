@@ -39,14 +39,26 @@ def as_indices(values: Tensor, count: int, what: str, place: Place | None = None
     """
     values = values.detach()
     if values.numel() and not values.is_meta and not torch.compiler.is_exporting():
-        check = RangeCheck(torch.stack(values.aminmax()), count, what, place or Place())
-        if (deferred := _deferred.get()) is None or values.is_cpu:
-            check.verify()
-        else:
-            deferred.append(check)
-            # Until then a bad index must not reach a kernel, whose assertion would end the CUDA context.
+        verify_or_defer(RangeCheck(torch.stack(values.aminmax()), count, what, place or Place()))
+        if not values.is_cpu:
+            # A bad index must not reach a kernel, whose assertion would end the CUDA context.
             return values.long().clamp(0, count - 1)
     return values.long()
+
+
+def verify_or_defer(check: RangeCheck) -> None:
+    if (deferred := _deferred.get()) is None or check.ends.is_cpu:
+        check.verify()
+    else:
+        deferred.append(check)
+
+
+@contextmanager
+def checking_ranges_afterwards() -> Iterator[None]:
+    with deferring_range_checks() as checks:
+        yield
+    for check in checks:
+        verify_or_defer(check)
 
 
 @contextmanager

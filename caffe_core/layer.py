@@ -78,6 +78,8 @@ class Layer(Generic[P]):
 
     stateful: bool = False
     """`forward` rebinds attributes of the layer, writes to unlearned weights, or reads or writes files."""
+    state_is_in_weights: bool = False
+    """A stateful layer's only effect is on its weights, through torch, so a CUDA graph may stand in for it."""
     random: bool = False
     """`forward` draws from torch's generator."""
     data_dependent: bool = False
@@ -95,6 +97,8 @@ class Layer(Generic[P]):
         # What the base class promised about its own forward need not hold for a new one.
         if "forward" in vars(cls) and "trait" not in vars(cls):
             cls.trait = Layer.trait  # type: ignore[method-assign]
+        if "forward" in vars(cls):
+            cls.state_is_in_weights = vars(cls).get("state_is_in_weights", False)
 
     def __init__(self, params: P | None = None, context: Context | None = None) -> None:
         self.params: P = self.params_type() if params is None else params  # type: ignore[assignment]

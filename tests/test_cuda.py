@@ -7,7 +7,7 @@ import torch
 
 from caffe_core import DeviceError, Elementwise, Registry
 from caffe_core.net.cuda import REMEMBERED_SIZES
-from tests.building import assert_near, fashion, feed, layer, net_of, randomised
+from tests.building import FASHION, assert_near, fashion, feed, layer, net_of, randomised
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -138,3 +138,46 @@ def test_threads_on_streams_of_their_own_and_at_two_precisions_get_their_own_ans
     with ThreadPoolExecutor(6) as pool:
         for index, answers in enumerate(list(pool.map(work, range(6)))):
             assert_near(answers, plain.forward(x=inputs[index])["y"].expand_as(answers), 3e-3 if index % 2 else 2e-5)
+
+
+@on_gpu
+def test_training_replayed_as_graphs_follows_the_plain_plan_and_a_test_net_sees_it():
+    lines = (
+        (FASHION / "deploy.prototxt").read_text(),
+        feed("label", 1),
+        layer("SoftmaxWithLoss", "loss", "scores label"),
+    )
+    nets = [randomised(net_of(*lines, phase="train", device="cuda", tuned=tuned)) for tuned in (True, False)]
+    testers = [fashion(device="cuda", tuned=tuned) for tuned in (True, False)]
+    for tester, net in zip(testers, nets, strict=True):
+        tester.share_weights(net)
+    for step in range(12):
+        images, labels = torch.rand(8, 1, 28, 28), torch.randint(10, (8,))
+        with torch.profiler.profile(acc_events=True) as profile:
+            for net in nets:
+                net.clear_diffs()
+                net.forward(data=images, label=labels)
+                net.backward()
+        for name in ("conv1", "features"):
+            assert_near(nets[0].blobs[name].data, nets[1].blobs[name].data)
+        assert_near(nets[0].blobs["latent"].diff, nets[1].blobs["latent"].diff, 1e-3)
+        assert_near(nets[0].params["latent"][0].diff, nets[1].params["latent"][0].diff, 1e-3)
+        for net in nets if step < 8 else ():  # later, only BatchNorm's statistics change
+            for blob, plain in zip(net.weights.values(), nets[1].weights.values(), strict=True):
+                blob.data.sub_(0.01 * plain.diff)
+        if step > 6:
+            assert_near(*(tester.forward(data=images)["prob"] for tester in testers))
+        if step == 6:
+            assert [event.name for event in profile.events()].count("cudaGraphLaunch") == 2
+
+
+@on_gpu
+def test_dropout_draws_anew_at_each_replay_and_its_gradient_follows():
+    net = net_of("force_backward: true", feed("x", 999), layer("Dropout", "y", "x"), phase="train", device="cuda")
+    masks = set()
+    for _ in range(5):
+        y = net.forward(x=torch.ones(999))["y"]
+        net.backward(y=torch.ones(999))
+        assert torch.equal(net.blobs["x"].diff, y)
+        masks.add(tuple(y.tolist()))
+    assert len(masks) == 5

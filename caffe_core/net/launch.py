@@ -6,16 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from caffe_core.indices import checking_ranges_afterwards
 from caffe_core.net import cuda
 from caffe_core.net.plan import Target
 from caffe_core.net.program import Program, Watcher
 
-Launch = Callable[[Sequence[Any], Watcher | None], list[Any]]
+Launch = Callable[[Sequence[Any], Watcher | None], Sequence[Any]]
 
 
 def launcher(program: Program, target: Target, capture: bool) -> Launch:
     """What to call in place of the program. `capture` allows CUDA graphs."""
-    return cuda.Launcher(program, target.device, capture) if target.device.type == "cuda" else program
+    if target.device.type != "cuda":
+        return program
+    nodes = [node for step in program.steps for node in step.nodes]
+    is_pure = bool(nodes) and all(node.repeatable and not node.layer.data_dependent for node in nodes)
+    graphed = cuda.Graphed(program, target.device) if capture and is_pure else None
+
+    def launch(inputs: Sequence[Any], watcher: Watcher | None) -> Sequence[Any]:
+        if graphed and not watcher:
+            return graphed(inputs)
+        with torch.cuda.device(target.device.index), checking_ranges_afterwards():
+            return program(inputs, watcher)
+
+    return launch
 
 
 def copy_to(tensor: Tensor, device: torch.device) -> Tensor:

@@ -67,7 +67,7 @@ class NetModule(nn.Module):
         device = next((tensor.device for tensor in (*weights, *tensors)), torch.device("cpu"))
         mode = self._mode(device)
         if torch.compiler.is_compiling():
-            results = self._program(mode, tensors, ())([*tensors, *weights])
+            results: Sequence[Tensor] = self._program(mode, tensors, ())([*tensors, *weights])
         elif self.training or torch.is_grad_enabled() or not self._can_tune(tensors, weights):
             mode.planner.check_shapes(mode.planner.inputs, tuple(tensor.shape for tensor in tensors))
             with arithmetic(mode.planner.target):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from caffe_core.errors import InputError, quote
 from caffe_core.net.arithmetic import arithmetic, outside_inference_mode
 from caffe_core.net.gradients import GradientFlow
 from caffe_core.net.graph import Graph, Value
@@ -20,6 +18,7 @@ from caffe_core.net.launch import Launch, launcher
 from caffe_core.net.plan import Pass, Target
 from caffe_core.net.planner import Planner
 from caffe_core.net.program import Program, Watcher
+from caffe_core.net.recording import Recorder, Recording, graphed_recorder, recorder
 from caffe_core.net.snapshot import Snapshot
 
 
@@ -30,14 +29,12 @@ class Run:
     values: dict[Value, Any]
     weights: Mapping[Value, Tensor] = field(default_factory=dict)
     """As they were during the pass, if it can be replayed."""
-    recorded: dict[Value, Tensor] | None = None
-    """The values and weights as autograd recorded them."""
+    recording: Recording | None = None
 
 
 @dataclass(frozen=True)
 class _Compiled:
-    program: Program
-    launch: Launch
+    run: Callable[[Sequence[Tensor], Watcher | None], Run]
     ranks: list[int]
     wanted: frozenset[Value]
     snapshot: Snapshot | None
@@ -66,18 +63,10 @@ class Runner:
 
     def forward(self, inputs: Sequence[Tensor], watcher: Watcher | None = None) -> Run:
         """Runs on tensors that are the pass's own to keep."""
-        planner, shapes = self._planner, tuple(tensor.shape for tensor in inputs)
+        planner, shapes = self._planner, tuple([tensor.shape for tensor in inputs])
         planner.check_shapes(planner.inputs, shapes)
         with arithmetic(self._target):
-            compiled = self._compile(shapes)
-            run = Run(dict(zip(planner.inputs, inputs, strict=True)))
-            if compiled.snapshot is None:
-                run.recorded = self._record(compiled.program, compiled.launch, {**run.values, **self._weights}, watcher)
-                run.values.update((value, run.recorded[value]) for value in compiled.program.results)
-            else:
-                run.weights = compiled.snapshot.tensors
-                run.values.update(zip(compiled.program.results, compiled.launch(inputs, watcher), strict=True))
-        return run
+            return self._compile(shapes).run(inputs, watcher)
 
     @outside_inference_mode
     def value(self, run: Run, value: Value) -> Tensor:
@@ -96,34 +85,13 @@ class Runner:
     def backward(self, run: Run, part: Graph, seeds: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         """From the gradients of some tops of `part`, those of its blobs, inputs and weights, where they have one."""
         with arithmetic(self._target):
-            if run.recorded is None:
-                program = self._planner.replaying
-                run.recorded = self._record(program, program, {**self._weights, **run.weights, **run.values})
-            recorded = run.recorded
-            for value in (*seeds, *part.inputs.values()):
-                if value not in recorded:
-                    raise InputError(f"layers work in place on {quote(value.name)} across an end of the range; move it")
-            roots = [value for value in seeds if recorded[value].requires_grad]
-            asked = dict.fromkeys([*(first for first, _ in part.blobs.values()), *part.weights])
-            wanted = [value for value in asked if recorded[value].requires_grad]
-            if not roots or not wanted:
-                return {}
-            with _stopping_at({value: recorded[value] for value in part.inputs.values()}) as arrived:
-                found = _gradients(
-                    [recorded[value] for value in roots], [recorded[value] for value in wanted], map(seeds.get, roots)
-                )
-        return {value: each for value, each in zip(wanted, found, strict=True) if each is not None} | arrived
-
-    def _record(
-        self, program: Program, launch: Launch, known: Mapping[Value, Any], watcher: Watcher | None = None
-    ) -> dict[Value, Tensor]:
-        with torch.enable_grad():
-            given = {**known, **{value: known[value].detach().requires_grad_() for value in self._learning}}
-            results = launch([given[value] for value in program.inputs], watcher)
-        return given | dict(zip(program.results, results, strict=True))
+            if run.recording is None:
+                replay = recorder(self._planner.replaying, self._learning, self._target)
+                run.recording = replay({**self._weights, **run.weights, **run.values}, None)
+            return run.recording.gradients(part, seeds)
 
     def _compile(self, shapes: Sequence[torch.Size]) -> _Compiled:
-        ranks, planner = list(map(len, shapes)), self._planner
+        ranks = list(map(len, shapes))
         with self._lock:
             last = self._compiled
             snapshot = last.snapshot if last and last.snapshot and last.snapshot.is_current() else None
@@ -131,37 +99,39 @@ class Runner:
                 return last
             self._compiled = last = None  # frees the packed weights before others are made
             if self.records:
-                program = planner.recording(shapes, self._passes)
+                self._compiled = _Compiled(self._to_record(shapes), ranks, self._wanted, None)
             else:
-                steady = {
-                    value: weight for value, weight in self._weights.items() if value not in planner.replay.written
-                }
-                snapshot = snapshot or Snapshot(steady)
-                program = planner.inference(shapes, snapshot.tensors, self._weights, self._wanted, self._passes)
-            launch = launcher(program, self._target, capture=bool(self._passes) and not self.records)
-            self._compiled = _Compiled(program, launch, ranks, self._wanted, snapshot)
+                written = self._planner.replay.written
+                snapshot = snapshot or Snapshot(
+                    {key: each for key, each in self._weights.items() if key not in written}
+                )
+                program = self._planner.inference(shapes, snapshot.tensors, self._weights, self._wanted, self._passes)
+                launch = launcher(program, self._target, capture=bool(self._passes))
+                self._compiled = _Compiled(partial(_infer, program, launch, snapshot), ranks, self._wanted, snapshot)
             return self._compiled
 
+    def _to_record(self, shapes: Sequence[torch.Size]) -> Callable[[Sequence[Tensor], Watcher | None], Run]:
+        program = self._planner.recording(shapes, self._passes)
+        if self._passes:
+            record = graphed_recorder(program, self._learning, self._weights, self.graph, self._target)
+        else:
+            record = recorder(program, self._learning, self._target)
+        return partial(_record, record, self._planner.inputs, self._weights)
 
-def _gradients(roots: list[Tensor], wanted: list[Tensor], seeds: Any) -> Sequence[Tensor | None]:
-    try:
-        return torch.autograd.grad(roots, wanted, list(seeds), retain_graph=True, allow_unused=True)
-    except RuntimeError as error:
-        if "modified by an inplace operation" not in str(error):
-            raise
-        raise InputError("weights were changed after forward; call forward again before backward") from error
+
+def _infer(
+    program: Program, launch: Launch, snapshot: Snapshot, inputs: Sequence[Tensor], watcher: Watcher | None
+) -> Run:
+    values = zip((*program.inputs, *program.results), (*inputs, *launch(inputs, watcher)), strict=True)
+    return Run(dict(values), snapshot.tensors)
 
 
-@contextmanager
-def _stopping_at(tensors: Mapping[Value, Tensor]) -> Iterator[dict[Value, Tensor]]:
-    """Notes the gradients that reach these tensors, and passes none on to the layers that made them."""
-    arrived: dict[Value, Tensor] = {}
-
-    def stop(value: Value, gradient: Tensor | None) -> Tensor | None:
-        return None if gradient is None else torch.zeros_like(arrived.setdefault(value, gradient))
-
-    with ExitStack() as hooks:
-        for value, tensor in tensors.items():
-            if tensor.grad_fn:
-                hooks.enter_context(tensor.register_hook(partial(stop, value)))
-        yield arrived
+def _record(
+    record: Recorder,
+    values: Sequence[Value],
+    weights: Mapping[Value, Tensor],
+    inputs: Sequence[Tensor],
+    watcher: Watcher | None,
+) -> Run:
+    recording = record({**weights, **dict(zip(values, inputs, strict=True))}, watcher)
+    return Run(dict(recording.tensors), recording=recording)

@@ -38,6 +38,8 @@ class BatchNorm(Layer[BatchNormParams]):
     From Ioffe and Szegedy, "Batch Normalization" (2015).
     """
 
+    state_is_in_weights = True
+
     def setup(self) -> None:
         stored = self.params.use_global_stats
         self.stateful = self.context.training if stored is None else not stored

@@ -1,5 +1,6 @@
 """Local response normalisation."""
 
+from functools import partial
 from typing import Literal
 
 import torch
@@ -7,7 +8,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional
 
-from caffe_core import Layer, LayerClass, Params, Shape, hookimpl, require_axes
+from caffe_core import Layer, LayerClass, Params, Pass, Plan, Shape, Stage, hookimpl, require_axes, triton_serves
 from caffe_standard_layers.common.engine import Engine
 
 
@@ -52,6 +53,23 @@ class LRN(Layer[LRNParams]):
             root = base.rsqrt_()
             return (bottom * root).div_(root.rsqrt())
         return bottom * base.pow(-params.beta)
+
+
+def _lower_to_triton(plan: Plan) -> None:
+    if not triton_serves(plan.target.device):
+        return
+    from caffe_standard_layers.tuning.gpu import lrn
+
+    for step, layer in plan.steps_of(LRN):
+        params = layer.params
+        if params.norm_region == "ACROSS_CHANNELS" and params.local_size <= lrn.LARGEST_WINDOW and params.k > 0:
+            run = partial(lrn.across_channels, params.local_size, params.alpha, params.beta, params.k)
+            plan.fuse([step], run, step.inputs, accepts_half=True)
+
+
+@hookimpl
+def caffe_passes() -> list[Pass]:
+    return [Pass(_lower_to_triton, Stage.LOWER)]
 
 
 @hookimpl

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from torch.nn import functional
 
 from caffe_core import Activation, ChannelAffine, Target
 from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning import onednn, portable, row_sums, winograd
-from caffe_standard_layers.tuning.jobs import Filters, Product
+from caffe_standard_layers.tuning.jobs import Product
 from tests.building import assert_near, fashion, feed, layer, net_of, randomised
+from tests.kernels import check_kernel
 
 needs_onednn = pytest.mark.skipif(not onednn.serves(Target()), reason="torch has no oneDNN")
 
@@ -53,20 +53,6 @@ def test_results_are_right_without_onednn(monkeypatch):
     x, expected = torch.rand(2, 1, 28, 28), fashion(tuned=False)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert_near(fashion().forward(data=x)["prob"], expected.forward(data=x)["prob"])
-
-
-def check_kernel(prepare, shape, outputs, geometry, groups=1, activation=Activation("relu"), residual=False):  # noqa: B008
-    weight = torch.randn(outputs, shape[1] // groups, *geometry.kernel)
-    bias, scale, shift = torch.randn(3, outputs)
-    x = torch.randn(shape)
-    exact = functional.conv2d(
-        x.double(), weight.double(), bias.double(), geometry.stride, geometry.pad, geometry.dilation, groups
-    )
-    exact = exact * scale.view(-1, 1, 1) + shift.view(-1, 1, 1)
-    others = [torch.randn(exact.shape)] if residual else []
-    exact = getattr(functional, activation.name)(exact + sum(others), *activation.arguments)
-    job = Filters(weight, bias, ChannelAffine(scale, shift), activation, Target(), geometry, groups)
-    assert_near(prepare(job, shape)(x, *others).double(), exact, 1e-5 if exact.max() > 1 else 1e-4)
 
 
 @needs_onednn

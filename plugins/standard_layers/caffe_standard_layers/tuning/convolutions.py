@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from caffe_core import Plan, Shape, Step, Target
+from caffe_core import Plan, Shape, Step, Target, triton_serves
 from caffe_standard_layers.common.filtering import Filtering
 from caffe_standard_layers.common.filters import Geometry
-from caffe_standard_layers.tuning import onednn, portable, row_sums, winograd
+from caffe_standard_layers.tuning import cudnn, onednn, portable, row_sums, winograd
 from caffe_standard_layers.tuning.epilogue import find_epilogue
 from caffe_standard_layers.tuning.jobs import Filters
 from caffe_standard_layers.tuning.kernels import BySize, Kernel
@@ -49,7 +49,24 @@ def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
 
 
 def _prepare(job: Filters, shape: Shape) -> Kernel:
-    if not shape[0] or any(job.geometry.overhang(shape[2:])) or not onednn.serves(job.target):
+    if not shape[0] or any(job.geometry.overhang(shape[2:])):
+        return portable.convolution(job, shape)
+    return _on_gpu(job, shape) if job.target.device.type == "cuda" else _on_cpu(job, shape)
+
+
+def _on_gpu(job: Filters, shape: Shape) -> Kernel:
+    if triton_serves(job.target.device):
+        from caffe_standard_layers.tuning.gpu import convolution, windows
+
+        if job.groups == shape[1] == len(job.weight) > 1 and math.prod(job.geometry.kernel) <= windows.LARGEST_WINDOW:
+            return windows.depthwise(job, shape)
+        if job.groups == 1 and 4 * math.prod(shape) < 2**31:
+            return convolution.convolution(job, shape)
+    return cudnn.convolution(job, shape) if cudnn.serves(job) else portable.convolution(job, shape)
+
+
+def _on_cpu(job: Filters, shape: Shape) -> Kernel:
+    if not onednn.serves(job.target):
         return portable.convolution(job, shape)
     if job.is_pointwise and math.prod(shape) * len(job.weight) < _SMALL:
         return portable.pointwise(job, shape)

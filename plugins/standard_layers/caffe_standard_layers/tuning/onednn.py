@@ -13,6 +13,7 @@ from caffe_core import Activation, Shape, Target
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
+from caffe_standard_layers.tuning.portable import channels_last
 
 _OPERATORS = (
     "_convolution_pointwise",
@@ -48,8 +49,8 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
-            return convolve(_channels_last(images, dtype), *unary)
-        top = convolve_and_add(_channels_last(images, dtype), _channels_last(residual, dtype), *binary)
+            return convolve(channels_last(images, dtype), *unary)
+        top = convolve_and_add(channels_last(images, dtype), channels_last(residual, dtype), *binary)
         return top if rectifies else finish(top, None, activation)
 
     return run
@@ -75,10 +76,6 @@ def _shared(job: Product, packed: Tensor) -> Tensor:
     layout = bytes(_ops._get_mkldnn_serialized_md(packed).numpy())
     shared: Tensor = job.packed.setdefault(layout, packed)
     return shared
-
-
-def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
-    return (images if images.dtype is dtype else images.to(dtype)).contiguous(memory_format=torch.channels_last)
 
 
 def _post_op(activation: Activation | None) -> tuple[str, list[Any], str]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from caffe_core import Shape
+from caffe_core import Shape, triton_serves
 from caffe_standard_layers.common.windows import Windows
 from caffe_standard_layers.tuning.kernels import Kernel
 
@@ -21,6 +21,11 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
     size = shape[2:]
     if not windows.suit_torch(size):
         return windows.maximum
+    if triton_serves(device) and math.prod(shape):
+        from caffe_standard_layers.tuning.gpu import windows as on_gpu
+
+        if math.prod(windows.kernel) <= on_gpu.LARGEST_WINDOW:
+            return on_gpu.maximum(windows, shape)
     if device.type == "cpu" and math.prod(shape) >= _LARGE and max(windows.kernel) <= 3 and min(windows.stride) > 1:
         rows, columns = (_taps(*axis) for axis in windows.axes(size))
         if rows and columns:

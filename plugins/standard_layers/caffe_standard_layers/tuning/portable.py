@@ -10,6 +10,10 @@ from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
 
 
+def channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
+    return (images if images.dtype is dtype else images.to(dtype)).contiguous(memory_format=torch.channels_last)
+
+
 def channels_last_weights(job: Filters) -> tuple[Tensor, Tensor | None]:
     weight, bias = job.folded()
     return weight.contiguous(memory_format=torch.channels_last), bias

@@ -1,0 +1,1 @@
+"""Triton kernels on channels-last images. Import one only where `caffe_core.triton_serves`."""
