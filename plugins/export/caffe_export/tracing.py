@@ -1,0 +1,137 @@
+"""From a net to an ONNX model, through torch.onnx on `net.module()`."""
+
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
+
+import onnx
+import torch
+from onnxscript import ir, optimizer
+
+from caffe_core import Fed, Graph, Net, Node, Value
+from caffe_export.errors import ExportError, gist
+from caffe_export.forms import affine_form, form_of
+from caffe_export.sizes import Sizes
+
+OPSET = 18
+
+
+def value_names(graph: Graph) -> dict[Value, str]:
+    """A blob's name goes to its last value. Those that are overwritten in place are `blob/layer`."""
+    names = {value: name for name, value in graph.inputs.items()}
+    taken, unread = set(graph.blobs), set(graph.outputs.values())
+    for node in graph.nodes:
+        for top in node.tops:
+            if top.name and (top in unread or not isinstance(node.layer, Fed)):
+                name = top.name
+                if name in graph.inputs or graph.blobs[name][1] is not top:
+                    while name in taken:
+                        name += f"/{node.name}"
+                taken.add(name)
+                names[top] = name
+    return names
+
+
+def trace(net: Net, sizes: Sizes) -> onnx.ModelProto:
+    graph, names = net.graph, value_names(net.graph)
+    # Every top is traced as an output, which is how it gets its name.
+    tops = {name: value for value, name in names.items() if name not in graph.inputs}
+    examples = tuple(torch.zeros(sizes.trials[-1][name]) for name in graph.inputs)
+    free = tuple(dict.fromkeys(sizes.axes[name], torch.export.Dim.AUTO) for name in graph.inputs)
+    model = _convert(net, replace(graph, outputs=tops), examples, (free,) if free else None)
+    by_name = dict(zip(tops, model.graph.outputs, strict=True))
+    model.graph.outputs[:] = [by_name[names[value]] for value in graph.outputs.values()]
+    _name_axes(model.graph, dict(zip(sizes.axes, model.graph.inputs, strict=True)), sizes)
+    with _quiet():
+        optimizer.optimize(model)
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    model.graph.name, model.producer_name = graph.name or "net", "caffe-export"
+    return ir.to_proto(model)
+
+
+def blame(net: Net) -> None:
+    """Traces each kind of layer on its own, and raises `ExportError` for the first that fails."""
+    graph = net.graph
+    for node in {(type(node.layer), repr(node.layer.params)): node for node in graph.nodes}.values():
+        inputs = {f"bottom{index}": value for index, value in enumerate(dict.fromkeys(node.bottoms))}
+        outputs = {f"top{index}": value for index, value in enumerate(node.tops)}
+        weights = {use.value: graph.weights[use.value] for use in node.weights}
+        alone = replace(graph, nodes=(node,), inputs=inputs, outputs=outputs, weights=weights)
+        examples = tuple(torch.zeros(graph.shapes[value]) for value in inputs.values())
+        try:
+            if outputs:
+                _convert(net, alone, examples, None)
+        except ExportError as error:
+            advice = "" if form_of(node.layer) else "; its class needs an onnx_form method"
+            raise ExportError(f"{node.type} cannot be exported{advice} ({error.fact})", node.place) from error
+
+
+def _module(net: Net, graph: Graph) -> torch.nn.Module:
+    stand_in = copy.copy(net)
+    stand_in.graph = replace(graph, nodes=tuple(_in_onnx_form(net, node) for node in graph.nodes))
+    return stand_in.module().eval()
+
+
+def _in_onnx_form(net: Net, node: Node) -> Node:
+    """The layer afresh, so that it carries no state. Its shapes are the runtime's to check."""
+    kind, form = type(node.layer), form_of(node.layer)
+    if not form and node.weights and node.bottoms:
+        weights = [blob.data for blob in net.params[node.name]]
+        form = affine_form(node.layer, len(net.graph.shapes[node.bottoms[0]]), weights)
+    ready = kind(node.layer.params, node.layer.context)
+    ready.data_dependent = False
+    # The module sets its layers up again at its first call, which would be traced too.
+    methods = {"setup": lambda layer: vars(layer).update(vars(ready))} | ({"forward": form} if form else {})
+    stand_in = type(kind.__name__, (kind,), {"type_name": kind.type_name, **methods})
+    return replace(node, layer=stand_in(ready.params, ready.context))
+
+
+def _convert(net: Net, graph: Graph, examples: tuple[torch.Tensor, ...], free: tuple[object, ...] | None) -> ir.Model:
+    try:
+        with _quiet():
+            exported = torch.export.export(_module(net, graph), examples, dynamic_shapes=free, strict=False)
+            program = torch.onnx.export(exported, opset_version=OPSET, optimize=False, verbose=False)
+    except Exception as error:  # torch's tracers have no common class of error
+        raise ExportError(gist(error)) from error
+    assert program is not None
+    traced = program.model.graph
+    _rename(traced, dict(zip([*graph.inputs, *graph.outputs], [*traced.inputs, *traced.outputs], strict=True)))
+    return program.model
+
+
+def _rename(graph: ir.Graph, values: Mapping[str, ir.Value]) -> None:
+    """Gives each value its name, which torch may have used for another, as it does `relu` and `conv2d`."""
+    for value in [*graph.initializers.values(), *(top for node in graph for top in node.outputs)]:
+        while value.name in values:
+            value.name = f"{value.name}_"
+    for name, value in values.items():
+        value.name = name
+
+
+def _name_axes(graph: ir.Graph, inputs: Mapping[str, ir.Value], sizes: Sizes) -> None:
+    """Puts `batch` for torch's `s77`. Sizes that are formulas of those are left for the runtime to infer."""
+    words: dict[str, str] = {}
+    for name, value in inputs.items():
+        for axis, word in sizes.axes[name].items():
+            if value.shape and (symbol := str(value.shape[axis])) not in words:
+                words[symbol] = f"{name}_{word}" if word in words.values() else word
+    for value in [*graph.inputs, *(top for node in graph for top in node.outputs)]:
+        if value.shape is not None:
+            value.shape = ir.Shape([size if isinstance(size, int) else words.get(str(size)) for size in value.shape])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The tracers warn of their own internals, and print whole graphs when they fail."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
