@@ -89,7 +89,7 @@ def compare(case: Case, arguments: argparse.Namespace) -> None:
         timers["torch"] = torch_lstm(case)
     if launcher.exists():
         timers["bvlc"] = partial(bvlc_caffe, case, launcher, arguments.threads)
-    times = race(timers, arguments.rounds, seconds_per_turn=0.05)
+    times = race(timers, arguments.rounds)
     name = f"{case.kind} with resets" if case.reset_chance else case.kind
     passes = "forward, backward" if case.backward else "forward"
     print_row(name, passes, case.size, *(times.get(each, "-") for each in ("bvlc", "torch", "ours")))
@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=SHARED, help="the folder that holds tools/reference-caffe")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--resets", type=float, default=0.1, help="the chance of one at each step of each stream")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
