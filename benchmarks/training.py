@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from torch.nn import functional
 from benchmarks.timing import Timer, print_header, print_row, race, timer
 from benchmarks.training_nets import NETS, TrainingNet
 from benchmarks.zoo import SHARED
-from caffe_data_layers.common import datum
-from caffe_data_layers.common.writing import new_database
+from caffe_data_layers.databases import datum
+from caffe_data_layers.databases.writing import new_database
 from caffe_training import Solver
 
 SCALE, RATE, MOMENTUM, DECAY = 1 / 256, 0.001, 0.9, 0.0005
@@ -81,7 +82,7 @@ def sample(net: TrainingNet) -> tuple[Tensor, Tensor]:
 
 
 def compare(name: str, arguments: argparse.Namespace) -> None:
-    net, device = NETS[name], torch.device(arguments.device)
+    net, device = replace(NETS[name], batch=arguments.batch or NETS[name].batch), torch.device(arguments.device)
     images, labels = sample(net)
     with tempfile.TemporaryDirectory() as scratch:
         path = write_solver(net, Path(scratch), images, labels)
@@ -112,6 +113,7 @@ def watch_memory(name: str, megabytes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=list(NETS), help=f"of {', '.join(NETS)}")
+    parser.add_argument("--batch", type=int, help="in place of each net's own")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="on a CPU, also the cores that everything shares")
     parser.add_argument("--rounds", type=int, default=7)

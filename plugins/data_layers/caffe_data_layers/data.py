@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from caffe_core import Blocks, LayerClass, ParameterError, between, hookimpl
-from caffe_data_layers.common import datum, images
-from caffe_data_layers.common.databases import find_database
+from caffe_data_layers.common import images
 from caffe_data_layers.common.reader import Draws, Floats, Reader, SynchronizeFields
 from caffe_data_layers.common.transform import OldTransformFields, Transform, TransformParams
+from caffe_data_layers.databases import datum
+from caffe_data_layers.databases.reading import find_database
 
 
 class DataParams(OldTransformFields, SynchronizeFields):

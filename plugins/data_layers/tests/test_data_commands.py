@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from caffe_core import read_binaryproto
-from caffe_data_layers.common import databases, datum, images
+from caffe_data_layers.common import images
+from caffe_data_layers.databases import datum, reading
 from tests.building import layer, net_of
 
 
@@ -20,7 +21,7 @@ def pictures():
 
 
 def records(name):
-    database = databases.find_database(Path(name))
+    database = reading.find_database(Path(name))
     return dict(zip(list(database.keys()), map(datum.parse, database.values()), strict=True))
 
 

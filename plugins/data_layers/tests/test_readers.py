@@ -14,8 +14,8 @@ from PIL import Image
 
 from caffe_core import CaffeError, FileError, write_binaryproto
 from caffe_data_layers import hdf5_data
-from caffe_data_layers.common import databases, datum
-from caffe_data_layers.common.writing import new_database
+from caffe_data_layers.databases import datum, reading
+from caffe_data_layers.databases.writing import new_database
 from tests.building import layer, net_of
 
 ROWS = 7
@@ -53,7 +53,7 @@ SOURCES = {
 }
 
 
-def reading(kind, settings, **options):
+def net_with(kind, settings, **options):
     return net_of(layer(kind, "source", "", "data label", settings), **options)
 
 
@@ -61,7 +61,7 @@ def reading(kind, settings, **options):
 def open_net(request):
     kind, make = SOURCES[request.param]
     block = make()
-    return lambda fields, **options: reading(kind, block % fields, **options)
+    return lambda fields, **options: net_with(kind, block % fields, **options)
 
 
 def labels(net, batches):
@@ -126,7 +126,7 @@ def test_reading_writes_nothing_and_two_nets_may_share_a_source(open_net):
 
 
 def test_the_prefetching_thread_ends_with_its_net():
-    before, net = set(threading.enumerate()), reading("Data", database() % "batch_size: 2")
+    before, net = set(threading.enumerate()), net_with("Data", database() % "batch_size: 2")
     net.forward()
     (thread,) = set(threading.enumerate()) - before
     del net
@@ -137,9 +137,9 @@ def test_the_prefetching_thread_ends_with_its_net():
 
 
 def test_a_database_is_read_in_pieces(monkeypatch):
-    monkeypatch.setattr(databases, "KEYS_AT_ONCE", 2)
+    monkeypatch.setattr(reading, "KEYS_AT_ONCE", 2)
     database()
-    values = databases.find_database(Path("db")).values(first_row=3)
+    values = reading.find_database(Path("db")).values(first_row=3)
     assert [datum.parse(record).label for record in values] == [3, 4, 5, 6]
 
 
@@ -149,7 +149,7 @@ def test_what_has_been_read_does_not_stay_resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
 
     block = database(arrays=[np.ones((1, 256, 256), np.uint8)] * 2000)  # 125 MiB
-    net = reading("Data", block % "batch_size: 4")
+    net = net_with("Data", block % "batch_size: 4")
     labels(net, 100)
     early = resident_megabytes()
     assert labels(net, 400)[-1] == 1999
@@ -158,20 +158,20 @@ def test_what_has_been_read_does_not_stay_resident():
 
 def test_a_large_hdf5_dataset_is_read_row_by_row(monkeypatch):
     monkeypatch.setattr(hdf5_data, "LARGEST_IN_MEMORY", 0)
-    assert labels(reading("HDF5Data", hdf5_files() % "batch_size: 5"), 2) == [0, 1, 2, 3, 4, 5, 6, 0, 1, 2]
+    assert labels(net_with("HDF5Data", hdf5_files() % "batch_size: 5"), 2) == [0, 1, 2, 3, 4, 5, 6, 0, 1, 2]
 
 
 def test_training_crops_anywhere_and_mirrors_after_taking_off_the_mean():
     write_binaryproto("mean.binaryproto", -9 * RAMP[None].astype(np.float32))
     transform = 'transform_param { crop_size: 2 mirror: true mean_file: "mean.binaryproto" scale: 0.5 }'
-    net = reading("Data", database(arrays=[RAMP]) % "batch_size: 300" + transform, phase="train")
+    net = net_with("Data", database(arrays=[RAMP]) % "batch_size: 300" + transform, phase="train")
     crops = [5 * RAMP[0, top : top + 2, left : left + 2] for top in range(2) for left in range(3)]
     seen = {tuple(item.flatten().tolist()) for item in net.forward()["data"]}
     assert seen == {tuple(each.flatten().tolist()) for crop in crops for each in (crop, crop[:, ::-1])}
 
 
 def test_testing_mirrors_half_of_the_images_too():
-    net = reading("Data", database(arrays=[RAMP]) % "batch_size: 400" + "transform_param { mirror: true }")
+    net = net_with("Data", database(arrays=[RAMP]) % "batch_size: 400" + "transform_param { mirror: true }")
     corners = net.forward()["data"][:, 0, 0, 0].tolist()
     assert 150 < corners.count(3) == 400 - corners.count(0) < 250
 
@@ -189,12 +189,12 @@ def test_rand_skip_starts_below_its_line():
     block, starts = image_list(), set()
     for seed in range(30):
         torch.manual_seed(seed)
-        starts.update(labels(reading("ImageData", block % "rand_skip: 3"), 1))
+        starts.update(labels(net_with("ImageData", block % "rand_skip: 3"), 1))
     assert starts == {0, 1, 2}
 
 
 def test_a_pass_that_met_a_missing_image_can_be_tried_again():
-    net = reading("ImageData", image_list() % "batch_size: 2")
+    net = net_with("ImageData", image_list() % "batch_size: 2")
     os.rename("3.png", "away.png")
     net.forward()
     with pytest.raises(FileError, match=r'list.txt:4: layer "source": cannot read "3.png"'):
@@ -234,7 +234,7 @@ def holding(record):
 def test_a_bad_database_or_transform_is_refused(make, transform, message):
     settings = make() % "batch_size: 2" + f"transform_param {{ {transform} }}"
     with pytest.raises(CaffeError, match=f'net.prototxt:1: layer "source": .*{message}'):
-        reading("Data", settings).forward()
+        net_with("Data", settings).forward()
 
 
 @pytest.mark.parametrize(
@@ -251,4 +251,4 @@ def test_a_bad_hdf5_file_is_refused_before_the_first_pass(datasets, message):
     with h5py.File("b.h5", "w") as file:
         file.update(datasets)
     with pytest.raises(CaffeError, match=f"files.txt:2: .*{message}"):
-        reading("HDF5Data", block % "batch_size: 1")
+        net_with("HDF5Data", block % "batch_size: 1")

@@ -162,7 +162,7 @@ def test_a_nan_names_its_layer_and_spoils_neither_weights_nor_snapshots(project,
     project.net(data=project.rows(rows) + layer("Log", "logarithm", "data", "data"))
     solver = Solver(project.solver(snapshot=4), device=device)
     solver.look_interval = look_interval
-    with pytest.raises(DivergenceError, match='net.prototxt:2: layer "logarithm": the loss is nan at iteration 5,'):
+    with pytest.raises(DivergenceError, match=r'net.prototxt:2: layer "logarithm": the loss is nan at iteration 5,'):
         solver.solve()
     with pytest.raises(DivergenceError):
         solver.snapshot()

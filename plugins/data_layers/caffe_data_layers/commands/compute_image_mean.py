@@ -19,9 +19,9 @@ def compute_image_mean(
     """Print the mean of each channel of a database's images, and save their mean image."""
     import numpy as np
 
-    from caffe_data_layers.common import databases, datum
+    from caffe_data_layers.databases import datum, reading
 
-    records, place = databases.find_database(database).values(), Place(str(database))
+    records, place = reading.find_database(database).values(), Place(str(database))
     if output:
         options.refuse_overwriting(output, [database, *database.glob("*")])
     total, count = None, 0

@@ -29,7 +29,8 @@ def convert_imageset(
     encode_type: Annotated[str, Option(help="Their format, such as jpg or png. By default each file's own.")] = "",
 ) -> None:
     """Make a database of Datums from a list of images. An image that cannot be read is named and left out."""
-    from caffe_data_layers.common import datum, images, lists, writing
+    from caffe_data_layers.common import images, lists
+    from caffe_data_layers.databases import datum, writing
 
     if bool(resize_height) != bool(resize_width):
         raise ParameterError("give both -resize_height and -resize_width, or neither")

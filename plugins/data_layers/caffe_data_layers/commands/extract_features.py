@@ -25,7 +25,7 @@ def extract_features(
     device_id: Annotated[int, Argument(min=0, help="Which GPU.")] = 0,
 ) -> None:
     """Run a net on its own data, and store each item of some blobs as a Datum of floats."""
-    from caffe_data_layers.common import datum, writing
+    from caffe_data_layers.databases import datum, writing
 
     names, paths = blobs.split(","), databases.split(",")
     if not len(names) == len(paths) == len(set(map(os.path.abspath, paths))):

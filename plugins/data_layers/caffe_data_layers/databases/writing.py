@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 
 from caffe_core import FileError, ParameterError, Place, quote
-from caffe_data_layers.common.databases import BYTES_AT_ONCE, import_plyvel
+from caffe_data_layers.databases.reading import BYTES_AT_ONCE, import_plyvel
 
 Put = Callable[[bytes, bytes], object]
 

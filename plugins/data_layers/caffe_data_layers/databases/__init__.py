@@ -1,0 +1,1 @@
+"""LMDB and LevelDB, and the Datums in them."""
