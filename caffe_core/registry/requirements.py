@@ -1,8 +1,11 @@
 """The least set of packages that a net needs, whether or not they are installed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+
+import importlib_metadata
 
 from caffe_core.errors import MissingLayerError, Problems
 from caffe_core.formats.definition import LayerDefinition, read_definition
@@ -11,6 +14,7 @@ from caffe_core.formats.message import Message
 from caffe_core.layer import Phase
 from caffe_core.net.filter import State, filter_layers
 from caffe_core.registry import catalogue
+from caffe_core.registry.discovery import name_key
 from caffe_core.registry.matching import candidates_for, choose, keys_in, type_names
 from caffe_core.registry.missing import missing_types
 from caffe_core.registry.registry import Registry, default_registry
@@ -37,10 +41,22 @@ def requirements(
     if unknown:
         problems.append(missing_types(unknown, registry))
     problems.raise_any()
-    for package in filter(None, map(catalogue.packages().get, list(types))):
-        for sibling in package.requires:
-            types.setdefault(sibling, set())
+    plugins = {name_key(name): name for name in (*catalogue.packages(), *(o.distribution for o in registry.offers()))}
+    pending = list(types)
+    while pending:
+        for needed in map(plugins.get, map(name_key, _dependencies(pending.pop()))):
+            if needed and needed not in types:
+                types[needed] = set()
+                pending.append(needed)
     return {distribution: sorted(names) for distribution, names in types.items()}
+
+
+def _dependencies(distribution: str) -> list[str]:
+    """The names of what a package requires, without its extras."""
+    if package := catalogue.packages().get(distribution):
+        return package.requires
+    declared = importlib_metadata.requires(distribution) or ()
+    return [re.split(r"[^\w.-]", each)[0] for each in declared if "extra" not in each.partition(";")[2]]
 
 
 def _installed_provider(layer: LayerDefinition, registry: Registry) -> tuple[str, str] | None:

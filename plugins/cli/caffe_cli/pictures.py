@@ -39,6 +39,7 @@ class Painter:
         self._labels = dict(enumerate(labels))
         self._targets = _targets(folder, [path for path in paths if not is_array(path)])
         self.count = 0
+        make_folder(folder)
 
     def paint(self, result: Result, detections: Mapping[str, Sequence[Detection]], view: Box) -> None:
         picture = Image.fromarray(read_image(result.path, grey=False))

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from caffe_cli.scaffold import plugin_files
+from caffe_cli.shipping.wheels import Wheel
 from caffe_core import FileError, Model
 from caffe_core.registry.registry import default_registry
 from tests.building import FASHION, ROOT, feed, layer, net_of
@@ -51,7 +53,7 @@ def unpack(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path / "site")
 
     yield unpack
-    for name in [name for name in sys.modules if name.startswith("caffe_model_")]:
+    for name in [name for name in sys.modules if name.startswith(("caffe_model_", "strange"))]:
         del sys.modules[name]
     default_registry.cache_clear()
 
@@ -119,6 +121,24 @@ def test_requirements_are_the_same_whether_or_not_they_are_installed(caffe, envi
     ]
     environment.install(*sources(bare))
     assert "No problems" in environment.run("caffe", "check", prototxt).stdout
+
+
+def test_a_stranger_s_plugin_is_shipped_with_those_of_ours_that_it_requires(caffe, unpack):
+    module = plugin_files("Strange")["caffe_layer_strange/__init__.py"].encode()
+    entry_points, requires = {"caffe_core.layers": {"Strange": "strange"}}, ["Caffe_Fork_Layers", "numpy"]
+    unpack(Wheel("strange", "2.0", {"strange.py": module}, entry_points, requires).write(Path("theirs")))
+    lines = (feed("x", 1, 2), layer("Strange", "y", "x"))
+    Path("net.prototxt").write_text("\n".join(lines))
+    net_of(*lines).save_weights("weights")
+    assert "The source of strange is not known" in caffe("requirements", "net.prototxt").out
+
+    bundle = ("bundle", "net.prototxt", "weights", "--name", "odd", "--standalone", "--output")
+    named = [Path(each).name.partition("-")[0] for each in sources(caffe(*bundle, "whole").out)]
+    assert named == ["caffe_core", "strange", "caffe_fork_layers", "caffe_standard_layers", "caffe_model_odd"]
+    _, cut, _ = sources(caffe(*bundle, "cut", "--subset").out)
+    with zipfile.ZipFile(cut) as archive:
+        (metadata,) = (archive.read(name) for name in archive.namelist() if name.endswith("METADATA"))
+        assert (archive.read("strange.py"), re.findall(b"Requires-Dist: (.*)", metadata)) == (module, [b"numpy"])
 
 
 def test_requirements_name_an_unknown_type(caffe):

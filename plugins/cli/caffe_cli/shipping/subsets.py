@@ -27,7 +27,10 @@ def cut(chosen: Collection[Offer], registry: Registry) -> list[Wheel]:
             pending += [module.rpartition(".")[0], *_imports(module, whole(owner).files)]
     providers = {**metadata.packages_distributions(), **{root: [owner] for root, owner in owners.items()}}
     concerned = sorted({owners[_root(module)] for module in reached})
-    return [_cut_down(whole(name), chosen, reached, providers) for name in concerned]
+    # pip would look on an index for a plugin that is required and not delivered.
+    left_out = {_key(name) for name in owners.values() if name not in concerned}
+    wheels = (_cut_down(whole(name), chosen, reached, providers) for name in concerned)
+    return [_without(wheel, left_out).marked("subset") for wheel in wheels]
 
 
 def _cut_down(
@@ -41,9 +44,12 @@ def _cut_down(
     files = {name: data for name, data in wheel.files.items() if name not in modules or modules[name] in reached}
     # A requirement that no module imports is there for some other reason, and stays.
     spare = needed_by(modules.values()) - needed_by(module for module in modules.values() if module in reached)
-    requires = [each for each in wheel.requires if _key(each) not in spare]
     layers = {offer.name: offer.module for offer in chosen if offer.distribution == wheel.name}
-    return replace(wheel, files=files, entry_points={"caffe_core.layers": layers}, requires=requires).marked("subset")
+    return _without(replace(wheel, files=files, entry_points={"caffe_core.layers": layers}), spare)
+
+
+def _without(wheel: Wheel, spare: Collection[str]) -> Wheel:
+    return replace(wheel, requires=[each for each in wheel.requires if _key(each) not in spare])
 
 
 def _imports(module: str, files: Mapping[str, bytes]) -> Iterator[str]:

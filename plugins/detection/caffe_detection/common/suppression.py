@@ -64,7 +64,7 @@ def suppress(
 def _settle(block: Tensor, contending: Tensor, boxes: Tensor, kept: Tensor, limits: Tensor, edge: float) -> Tensor:
     """Which boxes of the block stay, given those that were kept before it."""
     ahead = kept.sum(-1, keepdim=True)
-    rivals = kept.argsort(descending=True, stable=True)[..., : max(int(ahead.max()), 1)]
+    rivals = kept.byte().argsort(descending=True, stable=True)[..., : max(int(ahead.max()), 1)]
     with_rivals = overlaps(block, boxes.take_along_dim(rivals[..., None], -2), edge)
     worst_before = (with_rivals * kept.gather(-1, rivals)[..., None, :]).amax(-1)
     within = overlaps(block, block, edge).tril_(-1)
