@@ -37,7 +37,7 @@ from caffe_core.formats.binaryproto import (
     read_binaryproto as read_binaryproto,
     write_binaryproto as write_binaryproto,
 )
-from caffe_core.formats.binding import bind as bind
+from caffe_core.formats.binding import bind as bind, slots_of as slots_of
 from caffe_core.formats.caffemodel import read_weights as read_weights, write_weights as write_weights
 from caffe_core.formats.definition import (
     LayerDefinition as LayerDefinition,

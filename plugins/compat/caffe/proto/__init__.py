@@ -1,0 +1,3 @@
+"""Caffe's protobuf messages."""
+
+from caffe.proto import caffe_pb2 as caffe_pb2
