@@ -21,6 +21,7 @@ lint: .venv/tools
 
 catalogue: .venv/installed
 	$(BIN)/python scripts/update_catalogue.py
+	$(BIN)/python scripts/update_layer_reference.py
 
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(PROJECTS))

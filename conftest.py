@@ -11,8 +11,7 @@ settings.load_profile("seeded")
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton's kernels then run on the CPU
-if "PYTEST_XDIST_WORKER" in os.environ:
-    torch.set_num_threads(1)
+torch.set_num_threads(1)  # on a busy machine, OpenMP's waiting threads make small nets many times slower
 
 
 @pytest.fixture(autouse=True)

@@ -114,6 +114,7 @@ from caffe_core.traits import (
     Activation as Activation,
     ChannelAffine as ChannelAffine,
     Identity as Identity,
+    Selection as Selection,
     Sum as Sum,
     Trait as Trait,
 )

@@ -10,6 +10,7 @@ from torch import Tensor
 from caffe_core.errors import InputError, ShapeError
 from caffe_core.formats.stored import StoredBlob
 from caffe_core.shapes import Shape, within_limits
+from caffe_core.snapshot import lent
 
 Array = Tensor | ArrayLike
 
@@ -50,7 +51,7 @@ class Blob:
 
     def stored(self, *, diff: bool = False) -> StoredBlob:
         # Copies, since a NumPy view of a weight would count as a write, and cost its plans a comparison.
-        values = self.data.to("cpu", copy=True).numpy()
+        values = self._data().to("cpu", copy=True).numpy()
         return StoredBlob.of(values, self.diff.to("cpu", copy=True).numpy() if diff else None)
 
     def _data(self) -> Tensor:
@@ -64,11 +65,12 @@ class Blob:
 
     @property
     def data(self) -> Tensor:
-        return self._data()
+        data = self._data()
+        return lent(data) if data.is_cuda else data
 
     @data.setter
     def data(self, array: Array) -> None:
-        _overwrite(self._data(), array)
+        _overwrite(self.data, array)
 
     @property
     def diff(self) -> Tensor:
@@ -81,7 +83,7 @@ class Blob:
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.data.shape)
+        return tuple(self._data().shape)
 
     def __repr__(self) -> str:
         return f"Blob{self.shape}"

@@ -35,4 +35,9 @@ class Sum:
     """The top is the sum of two bottoms of one shape."""
 
 
-Trait = Identity | ChannelAffine | Activation | Sum
+@dataclass(frozen=True)
+class Selection:
+    """Each value of a top is one of the bottoms', picked by position or by order, so `forward` works on bytes too."""
+
+
+Trait = Identity | ChannelAffine | Activation | Sum | Selection

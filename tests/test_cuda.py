@@ -1,13 +1,15 @@
 """What is particular to a GPU. Other tests run there too, through the `device` fixture."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 
-from caffe_core import DeviceError, Elementwise, Registry
+from caffe_core import DeviceError, Elementwise, Net, Registry
 from caffe_core.net.cuda import REMEMBERED_SIZES
 from tests.building import FASHION, assert_near, fashion, feed, layer, net_of, randomised
+from tests.corpus import cases, recorded_arrays, under
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -30,7 +32,7 @@ def test_asking_for_a_gpu_that_is_not_there_is_a_clear_error():
 
 
 def test_a_precision_that_the_device_lacks_is_refused():
-    with pytest.raises(DeviceError, match='precision on cpu must be one of fp32, bf16, not "tf32"'):
+    with pytest.raises(DeviceError, match='precision on cpu must be one of fp32, bf16, int8, not "tf32"'):
         fashion(precision="tf32")
 
 
@@ -82,6 +84,7 @@ def test_indices_keep_their_precision_among_16_bit_layers(device):
 
 
 @on_gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_size_that_comes_again_is_one_launch_and_no_pass_waits_for_the_device():
     net, x = fashion(device="cuda"), torch.rand(4, 1, 28, 28)
     for _ in range(2):
@@ -181,3 +184,25 @@ def test_dropout_draws_anew_at_each_replay_and_its_gradient_follows():
         assert torch.equal(net.blobs["x"].diff, y)
         masks.add(tuple(y.tolist()))
     assert len(masks) == 5
+
+
+@on_gpu
+@pytest.mark.parametrize("case", [*cases("layers"), *cases("nets"), *cases("forks")])
+def test_no_layer_waits_for_the_device_so_every_recorded_net_replays_as_a_graph(case, tmp_path, monkeypatch):
+    monkeypatch.chdir(case.unpack(tmp_path))
+    weights, replays, replay = (
+        Path(case.facts.get("weights_file", "weights.caffemodel")),
+        [],
+        torch.cuda.CUDAGraph.replay,
+    )
+    state = {key: case.facts[key] for key in ("phase", "level", "stages") if key in case.facts}
+    net = Net("net.prototxt", weights if weights.exists() else None, device="cuda", **state)
+    layers = [node.layer for node in net.layers]
+    if any(each.data_dependent or each.random or each.stateful for each in layers):
+        pytest.skip("its results depend on more than its inputs")
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    inputs = under(recorded_arrays(), "0/in/" if "steps" in case.facts else "in/")
+    called, _, replayed = (net.forward(**inputs) for _ in range(3))
+    assert len(replays) == 2
+    for name, top in called.items():
+        assert_near(replayed[name].nan_to_num(), top.nan_to_num(), 1e-6)

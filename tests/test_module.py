@@ -41,12 +41,14 @@ def test_awkward_names_shared_weights_and_frozen_ones():
 def test_an_optimiser_fine_tunes_the_net_itself_from_inside_another_module(device):
     net = randomised(net_of(feed("x", 1, 2), dense("y", "x", 1), device=device))
     model, x = nn.Sequential(nn.Flatten(), net.module()), torch.randn(64, 1, 2, device=device)
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.3)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.3, fused=True)
     for _ in range(60):
         optimiser.zero_grad()
         nn.functional.mse_loss(model(x), 3 * x[..., 0] - x[..., 1] + 2).backward()
         optimiser.step()
         net.forward(x=[[1, 1]])
+        with torch.no_grad():
+            model(x)
     assert net.forward(x=[[10, 1]])["y"].item() == pytest.approx(31, abs=1e-3)
     with torch.no_grad():
         assert model(torch.tensor([[10.0, 1]], device=device)).item() == pytest.approx(31, abs=1e-3)

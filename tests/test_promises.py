@@ -97,6 +97,27 @@ def test_a_fused_optimiser_s_step_counts(device):
     assert [run(net) for _ in range(3)] == [4, 4, 4]
 
 
+def test_a_multi_tensor_write_counts_and_does_not_reach_the_pass_before(device):
+    net = net_of(*DOUBLING, device=device)
+    held = [net.params["scale"][0].data.data]
+    assert [run(net) for _ in range(3)] == [6, 6, 6]
+    torch._foreach_mul_([net.params["conv"][0].data], 5)
+    assert net.blobs["conv"].data.item() == 2
+    assert [run(net) for _ in range(3)] == [30, 30, 30]
+    torch._foreach_mul_(held, 2)
+    assert run(net) == 60
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_statistics_that_one_net_stores_count_in_another_that_shares_them(tuned, device):
+    lines = (feed("x", 2, 1), layer("BatchNorm", "y", "x", settings="batch_norm_param { moving_average_fraction: 0 }"))
+    trainer, tester = net_of(*lines, phase="train", tuned=tuned, device=device), net_of(*lines, device=device)
+    tester.share_weights(trainer)
+    for mean in range(5):
+        trainer.forward(x=[[mean - 1], [mean + 1]])
+        assert tester.forward(x=[[0]])["y"].item() == pytest.approx(-mean / 2**0.5, rel=1e-4)
+
+
 def test_nets_that_share_weights_each_see_every_edit(device):
     first, second = net_of(*DOUBLING, device=device), net_of(*DOUBLING, device=device)
     second.share_weights(first)

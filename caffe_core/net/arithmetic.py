@@ -14,7 +14,7 @@ from caffe_core.net.plan import Target
 A = ParamSpec("A")
 R = TypeVar("R")
 
-PRECISIONS = {"cpu": ("fp32", "bf16"), "cuda": ("fp32", "tf32", "fp16", "bf16")}
+PRECISIONS = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "tf32", "fp16", "bf16")}
 
 
 def find_target(device: str | torch.device, precision: str) -> Target:

@@ -16,6 +16,7 @@ from caffe_core.net.graph import Graph, Value
 from caffe_core.net.history import Entry, History, own_copy
 from caffe_core.net.launch import copy_to
 from caffe_core.net.plan import Pass, Target
+from caffe_core.net.replay import Replay
 from caffe_core.net.runner import Runner
 from caffe_core.net.spans import live_at, part_of
 from caffe_core.net.watchers import current_watcher
@@ -28,7 +29,9 @@ class Setup:
 
     def __init__(self, graph: Graph, weights: Mapping[Value, Blob], target: Target, passes: Sequence[Pass]) -> None:
         self.graph, self.weights, self.target, self.passes = graph, weights, target, passes
-        tensors = {value: blob.data for value, blob in weights.items()}
+        written = Replay(graph).written
+        # What layers write to is taken as a user would take it, so that other nets on these weights see the writes.
+        tensors = {value: blob.data if value in written else blob._data() for value, blob in weights.items()}
         self.runner = lru_cache(REMEMBERED_SPANS)(
             partial(_runner, graph, gradient_flow(graph), tensors, target, passes)
         )

@@ -34,8 +34,8 @@ def infer_shapes(graph: Graph, given: Mapping[Value, Shape]) -> dict[Value, Shap
         if all(bottom in shapes for bottom in node.bottoms):
             bottoms = [shapes[bottom] for bottom in node.bottoms]
             try:
-                _check_weights(node, bottoms)
                 tops = top_shapes(node.layer, bottoms, node.tops)
+                _check_weights(node, bottoms)
             except CaffeError as error:
                 error.fact += _unusual_inputs(graph, given)
                 raise error.at(node.place) from None

@@ -17,8 +17,8 @@ from caffe_core.net.plan import Pass, Target
 from caffe_core.net.planner import Planner
 from caffe_core.net.program import Program
 from caffe_core.net.runner import Runner
-from caffe_core.net.snapshot import known_alias
 from caffe_core.net.variants import carry_state, variant_of
+from caffe_core.snapshot import known_alias
 
 
 @dataclass
@@ -113,12 +113,11 @@ class NetModule(nn.Module):
         return plain and not any(weight.is_inference() or weight.is_meta for weight in weights)
 
     def _tuned(self, mode: _Mode, inputs: Sequence[Tensor], weights: list[Tensor]) -> list[Tensor]:
-        if mode.tuned is None or any(new is not old for new, old in zip(weights, mode.tuned[0], strict=True)):
-            planner, by_value = mode.planner, dict(zip(self._homes, weights, strict=True))
-            mode.tuned = (
-                weights,
-                Runner(mode.graph, planner.flow, by_value, planner.target, self._passes, records=False),
-            )
+        if mode.tuned is None or not all(map(Tensor.is_set_to, weights, mode.tuned[0])):
+            with torch.inference_mode(False):
+                held = [known_alias(weight.detach()) for weight in weights]
+            planner, by_value = mode.planner, dict(zip(self._homes, held, strict=True))
+            mode.tuned = held, Runner(mode.graph, planner.flow, by_value, planner.target, self._passes, records=False)
         with torch.inference_mode(False), torch.no_grad():
             run = mode.tuned[1].forward([tensor.detach() for tensor in inputs])
         return [own_copy(run.values[value]) for value in mode.graph.outputs.values()]

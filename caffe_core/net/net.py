@@ -23,6 +23,7 @@ from caffe_core.names import Named
 from caffe_core.net import weights as weight_blobs
 from caffe_core.net.arithmetic import find_target, outside_inference_mode
 from caffe_core.net.assemble import as_phase, assemble
+from caffe_core.net.calibration import Samples, calibrated
 from caffe_core.net.engine import ActivationBlob, Engine, Setup
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.history import History
@@ -47,7 +48,8 @@ class Net:
         weights: A caffemodel or HDF5 file. Outside the train phase it must leave no layer on its fillers.
         phase, level, stages: The state that the layers' `include` and `exclude` rules are held against.
         device: "cpu", "cuda" or "cuda:N".
-        precision: "fp32", which is true fp32; "bf16"; and on CUDA "tf32" or "fp16".
+        precision: "fp32", which is true fp32; "bf16"; on a CPU "int8"; and on CUDA "tf32" or "fp16".
+        samples: Typical inputs, on which a lower precision's error is measured. int8 takes its ranges from them.
         tuned: False runs one plain step per layer, without the plugins' passes.
         registry: Where to find layer types, if not among everything installed.
     """
@@ -60,6 +62,8 @@ class Net:
     """The weights of each layer that has any. An edit counts from the next pass."""
     weights: Mapping[Value, Blob]
     """Each weight once, however many layers share it, under the keys of `graph.weights`."""
+    errors: Mapping[str, float]
+    """On the samples, each output's largest difference from fp32, as a share of its largest value."""
 
     @outside_inference_mode
     def __init__(
@@ -72,6 +76,7 @@ class Net:
         stages: Iterable[str] = (),
         device: str | torch.device = "cpu",
         precision: str = "fp32",
+        samples: Samples | None = None,
         tuned: bool = True,
         registry: Registry | None = None,
     ) -> None:
@@ -80,8 +85,10 @@ class Net:
             prototxt, problems, phase=phase, level=level, stages=stages, device=target.device, registry=registry
         )
         problems.raise_any()
-        if target.dtype != torch.float32 and (graph.phase == "train" or not tuned):
+        if target.rounds and (graph.phase == "train" or not tuned):
             raise DeviceError(f"precision {precision} is for the tuned plan, outside the train phase")
+        if precision == "int8" and samples is None:
+            raise ParameterError("int8 takes its ranges from typical inputs; pass some as samples")
         arrays = {}
         if weights is not None:
             match = match_weights(graph, read_weights(weights), os.fspath(weights), problems)
@@ -89,11 +96,13 @@ class Net:
             problems.raise_any()
             arrays = match.arrays
         passes = [SKIP_IDENTITIES, *registry.passes()] if tuned else []
-        self._engine = Engine(Setup(graph, weight_blobs.allocate(graph, arrays, target.device), target, passes))
+        setup = Setup(graph, weight_blobs.allocate(graph, arrays, target.device), target, passes)
+        setup, self.errors = (setup, {}) if samples is None else calibrated(setup, samples)
+        self._engine = Engine(setup)
         self._whole = range(len(graph.nodes))
         self.device, self.precision = target.device, precision
         self.blobs = BlobCollection({name: ActivationBlob(self._engine, name) for name in graph.blobs})
-        self._use(self._engine.setup)
+        self._use(setup)
 
     def _use(self, setup: Setup) -> None:
         self._engine.setup, self.graph, self.weights, self.layers = (
@@ -214,7 +223,7 @@ class Net:
         """Within the block the same layers behave as in another phase, in every thread. Rules are not read again."""
         usual = self._engine.setup
         graph = variant_of(usual.graph, as_phase(phase), self.device)
-        target = Target(self.device) if graph.phase == "train" and usual.target.dtype.itemsize == 2 else usual.target
+        target = Target(self.device) if graph.phase == "train" and usual.target.rounds else usual.target
         self._use(Setup(graph, usual.weights, target, usual.passes))
         try:
             yield

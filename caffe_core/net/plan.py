@@ -41,7 +41,9 @@ class Stage(IntEnum):
     """Removes steps."""
     FUSE = 2
     """Makes one step of several."""
-    LOWER = 3
+    QUANTISE = 3
+    """Moves steps to 8 bits."""
+    LOWER = 4
     """Gives what is left a faster kernel."""
 
 
@@ -65,6 +67,13 @@ class Target:
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: str = "fp32"
+    ranges: Mapping[Value, tuple[float, float]] = field(default_factory=dict, compare=False)
+    """The least and greatest that each value was on the user's samples, if there were any."""
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the precision is one that only passes can give."""
+        return self.precision in ("fp16", "bf16", "int8")
 
     @property
     def dtype(self) -> torch.dtype:

@@ -22,8 +22,8 @@ from caffe_core.net.program import Program, Watcher
 
 Gradients = Sequence[Tensor | None]
 
-# A graph keeps the memory of its pass to itself, and gains nothing once the kernels outlast their launches.
-_MOST_ELEMENTS_IN_A_GRAPH = 1 << 27
+# A graph keeps the memory of its pass to itself, so a pass with more blobs than this share of the device's is not one.
+_SHARE_FOR_A_GRAPH = 1 / 16
 
 
 @dataclass
@@ -105,17 +105,16 @@ def graphed_recorder(
             return Recording(record(known, None).tensors, graphs={})
 
     graphed = Graphed(from_batch, target.device, _as_it_is)
-    growth = sum(math.prod(shape) for shape in graph.shapes.values()) / max(
-        1, sum(math.prod(graph.shapes[v]) for v in fed)
-    )
+    growth = sum(map(math.prod, graph.shapes.values())) / max(1, sum(math.prod(graph.shapes[each]) for each in fed))
+    largest_batch = _SHARE_FOR_A_GRAPH * torch.cuda.get_device_properties(target.device).total_memory / max(growth, 1)
 
     def run(known: Mapping[Value, Any], watcher: Watcher | None) -> Recording:
         if watcher:
             return stepwise(known, watcher)
         batch = read([known[value] for value in read.inputs])
-        if growth * sum(tensor.numel() for tensor in batch) > _MOST_ELEMENTS_IN_A_GRAPH:
+        if sum(tensor.nbytes for tensor in batch) > largest_batch:
             return from_batch(batch)
-        # Asking for a weight's pointer also tells any snapshot of it that it may be written.
+        # A weight moves when it is written while another net holds a snapshot of it.
         return graphed(batch, (threading.get_ident(), *map(Tensor.data_ptr, weights.values())))
 
     return run

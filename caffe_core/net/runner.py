@@ -19,7 +19,7 @@ from caffe_core.net.plan import Pass, Target
 from caffe_core.net.planner import Planner
 from caffe_core.net.program import Program, Watcher
 from caffe_core.net.recording import Recorder, Recording, graphed_recorder, recorder
-from caffe_core.net.snapshot import Snapshot
+from caffe_core.snapshot import Snapshot
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class _Compiled:
     run: Callable[[Sequence[Tensor], Watcher | None], Run]
     ranks: list[int]
     wanted: frozenset[Value]
-    snapshot: Snapshot | None
+    snapshot: Snapshot[Value] | None
     """None if autograd records the pass, which then runs on the weights themselves."""
 
 
@@ -120,7 +120,7 @@ class Runner:
 
 
 def _infer(
-    program: Program, launch: Launch, snapshot: Snapshot, inputs: Sequence[Tensor], watcher: Watcher | None
+    program: Program, launch: Launch, snapshot: Snapshot[Value], inputs: Sequence[Tensor], watcher: Watcher | None
 ) -> Run:
     values = zip((*program.inputs, *program.results), (*inputs, *launch(inputs, watcher)), strict=True)
     return Run(dict(values), snapshot.tensors)

@@ -15,15 +15,25 @@ from caffe_recurrent import gpu
 def test_the_kernel_follows_the_definition_for_any_cont(streams, size, spread):
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         cont = torch.tensor([1, 1, 0, 0.5, 2])[torch.randint(5, (4, streams))]
-        x, state = spread * torch.randn(4, streams, 3), tuple(spread * torch.randn(2, streams, size))
+        x, state = spread * torch.randn(4, streams, 3), tuple(spread * torch.randn(streams, size) for _ in "hc")
         weights = (
             torch.randn(4 * size, 3),
             spread * torch.randn(4 * size),
             None,
             torch.randn(4 * size, size) / size**0.5,
         )
+        seeds = torch.randn(4, streams, size), torch.randn(streams, size)
+    leaves = [each.requires_grad_() for each in (x, *state, weights[0], weights[1], weights[3])]
     scan = Scan(x, cont, None, state, *weights, None)
-    expected, (_, expected_c) = stepwise.lstm(scan)
-    outputs, c = gpu.steps(scan.wh, [scan.drive(), cont, *state])
-    assert_near(outputs / spread, expected / spread, 1e-5)
-    assert_near(c / spread, expected_c / spread, 1e-5)
+
+    def results(kernel):
+        outputs, (_, c) = kernel(scan)
+        with torch.no_grad():
+            inferred = kernel(scan)[0]
+        gradients = torch.autograd.grad([outputs, c], leaves, seeds)
+        return [*(each.detach() / spread for each in (outputs, c, inferred)), *gradients]
+
+    expected = results(stepwise.lstm)
+    for _ in range(3 if x.is_cuda else 1):  # called, captured and replayed
+        for ours, theirs in zip(results(gpu.lstm), expected, strict=True):
+            assert_near(ours, theirs, 1e-5)

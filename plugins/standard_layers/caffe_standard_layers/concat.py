@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from caffe_core import Layer, LayerClass, Params, Shape, ShapeError, at_least, axis_of, hookimpl
+from caffe_core import Layer, LayerClass, Params, Selection, Shape, ShapeError, Trait, at_least, axis_of, hookimpl
 
 
 class ConcatParams(Params):
@@ -41,6 +41,9 @@ class Concat(Layer[ConcatParams]):
 
     def forward(self, *bottoms: Tensor) -> Tensor:
         return torch.cat(bottoms, self.axis)
+
+    def trait(self, rank: int) -> Trait | None:
+        return Selection()
 
 
 @hookimpl

@@ -17,6 +17,7 @@ from caffe_standard_layers.tuning.convolutions import (
     is_on_images,
     prefers_channels_last,
 )
+from caffe_standard_layers.tuning.quantising import QUANTISE
 
 _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
@@ -64,7 +65,11 @@ def _train_channels_last(plan: Plan) -> None:
 
 @hookimpl
 def caffe_passes() -> list[Pass]:
-    return [Pass(_fuse_convolutions, Stage.FUSE), Pass(_train_channels_last, Stage.LOWER, differentiable=True)]
+    return [
+        Pass(_fuse_convolutions, Stage.FUSE),
+        QUANTISE,
+        Pass(_train_channels_last, Stage.LOWER, differentiable=True),
+    ]
 
 
 @hookimpl

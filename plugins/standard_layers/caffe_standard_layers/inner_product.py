@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from caffe_core import Filler, Layer, LayerClass, Params, Pass, Plan, Shape, Stage, Weight, axis_of, hookimpl
 from caffe_standard_layers.tuning.inner_products import fuse_inner_product
+from caffe_standard_layers.tuning.quantising import QUANTISE
 
 
 class InnerProductParams(Params):
@@ -48,7 +49,7 @@ def _fuse_inner_products(plan: Plan) -> None:
 
 @hookimpl
 def caffe_passes() -> list[Pass]:
-    return [Pass(_fuse_inner_products, Stage.FUSE)]
+    return [Pass(_fuse_inner_products, Stage.FUSE), QUANTISE]
 
 
 @hookimpl

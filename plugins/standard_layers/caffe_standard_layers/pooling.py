@@ -14,9 +14,11 @@ from caffe_core import (
     Params,
     Pass,
     Plan,
+    Selection,
     Shape,
     Stage,
     Tops,
+    Trait,
     between,
     hookimpl,
     require_axes,
@@ -102,6 +104,9 @@ class Pooling(Layer[PoolingParams]):
         if self.context.tops == 2:
             return windows.maximum_and_position(bottom)
         return windows.pool(bottom, self.params.pool, self.context.training)
+
+    def trait(self, rank: int) -> Trait | None:
+        return Selection() if self.params.pool == "MAX" and self.context.tops == 1 else None
 
 
 def _lower_poolings(plan: Plan) -> None:

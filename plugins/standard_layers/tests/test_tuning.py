@@ -97,6 +97,13 @@ def test_an_inner_product_s_kernels_agree(prepare, zeros):
     assert_near(kernel(x.to(memory_format=torch.channels_last)), (2 * (x.flatten(1) @ weight.T + bias) + 1).relu())
 
 
+@pytest.mark.parametrize("nonzero", [0, 2, 59])
+def test_one_item_s_inner_product_is_shared_between_threads(nonzero, monkeypatch):
+    weight, x = torch.randn(7, 60), torch.randn(1, 60) * (torch.arange(60) < nonzero)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert_near(row_sums.linear(Product(weight, None, None, None, Target()), (1, 60))(x), x @ weight.T)
+
+
 def test_a_net_large_enough_for_every_kernel_agrees_with_the_plain_plan_at_each_size(device):
     lines = (
         feed("x", 1, 64, 32, 32),

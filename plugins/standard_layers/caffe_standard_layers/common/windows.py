@@ -50,9 +50,12 @@ class Windows:
         return self.maximum(bottom) if method == "MAX" else self.average(bottom)
 
     def maximum(self, bottom: Tensor) -> Tensor:
+        if not bottom.is_floating_point():  # on bytes, torch's kernel cannot count past 127 positions
+            return self.maximum(bottom.float()).to(bottom.dtype)
         if self.suit_torch(tuple(bottom.shape[2:])):
             return functional.max_pool2d(bottom, self.kernel, self.stride, self.pad, ceil_mode=self.ceil)
-        return functional.max_pool2d(self._filled_out(bottom, torch.finfo(bottom.dtype).min), self.kernel, self.stride)
+        least = torch.finfo(bottom.dtype).min
+        return functional.max_pool2d(self._filled_out(bottom, least), self.kernel, self.stride)
 
     def maximum_and_position(self, bottom: Tensor) -> tuple[Tensor, Tensor]:
         """The position is `row * width + column` in the unpadded plane, or -1 in an empty window."""

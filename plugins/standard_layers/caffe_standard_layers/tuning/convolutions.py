@@ -1,7 +1,6 @@
 """Fuses each convolution with what follows it, and picks its kernel."""
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning import cudnn, onednn, portable, row_sums, winograd
 from caffe_standard_layers.tuning.epilogue import find_epilogue
 from caffe_standard_layers.tuning.jobs import Filters
-from caffe_standard_layers.tuning.kernels import BySize, Kernel
+from caffe_standard_layers.tuning.kernels import Fused, Kernel
 
 # Below this many multiply-adds, the cost of calling oneDNN outweighs its speed.
 _SMALL = 1_000_000
@@ -45,7 +44,7 @@ def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
     epilogue, params = find_epilogue(plan, step), layer.params
     bias = weights[1] if params.bias_term else None
     job = Filters(weights[0], bias, epilogue.affine, epilogue.activation, plan.target, params.geometry(2), params.group)
-    plan.fuse(epilogue.steps, BySize(partial(_prepare, job)), epilogue.inputs, accepts_half=True)
+    plan.fuse(epilogue.steps, Fused(job, _prepare), epilogue.inputs, accepts_half=True)
 
 
 def _prepare(job: Filters, shape: Shape) -> Kernel:
@@ -60,7 +59,9 @@ def _on_gpu(job: Filters, shape: Shape) -> Kernel:
 
         if job.groups == shape[1] == len(job.weight) > 1 and math.prod(job.geometry.kernel) <= windows.LARGEST_WINDOW:
             return windows.depthwise(job, shape)
-        if job.groups == 1 and 4 * math.prod(shape) < 2**31:
+        # On the tensor cores cuDNN is the faster, except on a few channels. In fp32 it leaves them idle.
+        beats_cudnn = job.target.precision == "fp32" or shape[1] < 8 or not cudnn.serves(job)
+        if job.groups == 1 and beats_cudnn and 4 * math.prod(shape) < 2**31:
             return convolution.convolution(job, shape)
     return cudnn.convolution(job, shape) if cudnn.serves(job) else portable.convolution(job, shape)
 

@@ -1,12 +1,10 @@
 """Fuses each inner product with what follows it, and picks its kernel."""
 
-from functools import partial
-
 from caffe_core import Plan, Shape, Step
 from caffe_standard_layers.tuning import onednn, portable, row_sums
 from caffe_standard_layers.tuning.epilogue import find_epilogue
 from caffe_standard_layers.tuning.jobs import Product
-from caffe_standard_layers.tuning.kernels import BySize, Kernel
+from caffe_standard_layers.tuning.kernels import Fused, Kernel
 
 # Below this many multiply-adds, the cost of calling a better kernel outweighs its speed.
 _SMALL = 1_000_000
@@ -19,7 +17,7 @@ def fuse_inner_product(plan: Plan, step: Step, transposed: bool) -> None:
     epilogue = find_epilogue(plan, step, sums=False)
     matrix, bias = weights[0].T if transposed else weights[0], weights[1] if weights[1:] else None
     job = Product(matrix, bias, epilogue.affine, epilogue.activation, plan.target)
-    plan.fuse(epilogue.steps, BySize(partial(_prepare, job)), epilogue.inputs, accepts_half=True)
+    plan.fuse(epilogue.steps, Fused(job, _prepare), epilogue.inputs, accepts_half=True)
 
 
 def _prepare(job: Product, shape: Shape) -> Kernel:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from caffe_core import Activation, Shape, Target
+from caffe_standard_layers.tuning.bytes import Codings, signed_bytes
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
@@ -22,7 +23,8 @@ _OPERATORS = (
     "_reorder_convolution_weight",
     "_reorder_linear_weight",
 )
-_ops = torch.ops.mkldnn
+_BYTE_OPERATORS = ("qconv2d_pointwise", "qconv_pointwise", "qconv_prepack", "qlinear_pointwise", "qlinear_prepack")
+_ops, _byte_ops = torch.ops.mkldnn, torch.ops.onednn
 
 
 def serves(target: Target) -> bool:
@@ -66,6 +68,69 @@ def linear(job: Product, shape: Shape) -> Kernel:
         return top
 
     return run
+
+
+def serves_bytes(target: Target) -> bool:
+    return serves(target) and all(hasattr(_byte_ops, name) for name in _BYTE_OPERATORS)
+
+
+def can_write_bytes(job: Product) -> bool:
+    return isinstance(job, Filters) and job.activation in (None, Activation("relu"))
+
+
+def convolution_on_bytes(job: Filters, codings: Codings, shape: Shape) -> Kernel:
+    (weight, scales, bias), geometry = job.once(_signed_bytes), job.geometry
+    bottom, other, top = codings.bottom, codings.residual, codings.top
+    window = (list(geometry.stride), list(geometry.pad), list(geometry.dilation), job.groups)
+    packed = _shared(job, _byte_ops.qconv_prepack(weight, scales, bottom.scale, bottom.zero, *window, shape))
+    filters = (bottom.scale, bottom.zero, packed, scales, torch.zeros_like(scales, dtype=torch.long))
+    output = (bias, *window, *((top.scale, top.zero, None) if top else (1.0, 0, torch.float32)))
+    post_op, remaining = ("relu", None) if job.activation == Activation("relu") else ("none", job.activation)
+
+    def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
+        images = channels_last(bottom.encode(images), torch.uint8)
+        if residual is None or other is None:
+            return finish(
+                _byte_ops.qconv_pointwise.default(images, *filters, *output, post_op, [], ""), None, remaining
+            )
+        # The sum is made in the residual's memory and type, so that must be a copy in the top's type.
+        total = (other.encode if top else other.decode)(residual)
+        total = (
+            total.clone(memory_format=torch.channels_last) if total is residual else channels_last(total, total.dtype)
+        )
+        summing = (*((other.scale, other.zero) if top else (1.0, 0)), "sum", None, post_op, [], "")
+        return finish(_byte_ops.qconv2d_pointwise.binary(images, *filters, total, *output, *summing), None, remaining)
+
+    return run
+
+
+def linear_on_bytes(job: Product, codings: Codings, shape: Shape) -> Kernel:
+    (weight, scales, bias), bottom = job.once(_signed_bytes), codings.bottom
+    packed = _shared(job, _byte_ops.qlinear_prepack(weight, [shape[0], weight.shape[1]]))
+    arguments = (bottom.scale, bottom.zero, packed, scales, torch.zeros_like(scales, dtype=torch.long), bias)
+
+    def run(items: Tensor) -> Tensor:
+        rows = bottom.encode(items).flatten(1).contiguous()
+        top = _byte_ops.qlinear_pointwise.default(rows, *arguments, 1.0, 0, torch.float32, "none", [], "")
+        return finish(top, None, job.activation)
+
+    return run
+
+
+def _signed_bytes(job: Product) -> tuple[Tensor, Tensor, Tensor | None]:
+    weight, bias = job.folded()
+    return *signed_bytes(weight.contiguous(), _largest_safe_byte()), bias
+
+
+@cache
+def _largest_safe_byte() -> int:
+    """Without VNNI, oneDNN adds pairs of products in 16 bits, which only 7-bit weights cannot overflow."""
+    ones, window = torch.ones(64), ([1, 1], [0, 0], [1, 1], 1)
+    images = torch.full((1, 64, 4, 4), 255, dtype=torch.uint8).to(memory_format=torch.channels_last)
+    packed = _byte_ops.qconv_prepack(torch.full((64, 64, 1, 1), 127, dtype=torch.int8), ones, 1.0, 0, *window, None)
+    filters = (1.0, 0, packed, ones, torch.zeros(64, dtype=torch.long), None)
+    total = _byte_ops.qconv_pointwise.default(images, *filters, *window, 1.0, 0, torch.float32, "none", [], "")
+    return 127 if total.max() == 64 * 255 * 127 else 63
 
 
 def _shared(job: Product, packed: Tensor) -> Tensor:

@@ -26,11 +26,17 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
 
         if math.prod(windows.kernel) <= on_gpu.LARGEST_WINDOW:
             return on_gpu.maximum(windows, shape)
-    if device.type == "cpu" and math.prod(shape) >= _LARGE and max(windows.kernel) <= 3 and min(windows.stride) > 1:
-        rows, columns = (_taps(*axis) for axis in windows.axes(size))
-        if rows and columns:
-            return lambda images: _maximum_along(3, columns, _maximum_along(2, rows, images))
-    return lambda images: torch.max_pool2d(images, windows.kernel, windows.stride, windows.pad, 1, windows.ceil)
+    rows, columns = (_taps(*axis) for axis in windows.axes(size))
+    if not rows or not columns:
+        return windows.maximum
+    pays = device.type == "cpu" and math.prod(shape) >= _LARGE and max(windows.kernel) <= 3 and min(windows.stride) > 1
+
+    def run(images: Tensor) -> Tensor:
+        if pays or images.dtype is torch.uint8:
+            return _maximum_along(3, columns, _maximum_along(2, rows, images))
+        return torch.max_pool2d(images, windows.kernel, windows.stride, windows.pad, 1, windows.ceil)
+
+    return run
 
 
 def average(windows: Windows, shape: Shape) -> Kernel:

@@ -34,14 +34,29 @@ class Tile(NamedTuple):
     stages: int = 4
 
 
-def tile_for(pixels: int, outputs: int, depth: int, precision: str) -> Tile:
-    """The largest tile that still gives the device enough blocks."""
-    if precision in ("fp16", "bf16"):
-        tiles = [Tile(128, 128, 32), Tile(128, 64, 32), Tile(128, 32, 32), Tile(64, 32, 64), Tile(32, 32, 128)]
-    else:
-        tiles = [Tile(128, 64, 32, 4, 3), Tile(128, 32, 32, 4, 3), Tile(32, 32, 64), Tile(16, 16, 128, 2)]
-    fitting = (tile for tile in tiles if tile.outputs < 2 * max(outputs, 32))
-    return next((tile for tile in fitting if _blocks(tile, pixels, outputs) >= 128), tiles[-1])
+# The first tile that makes at least so many blocks, as timed over four nets' layers on an H100.
+_FOR_FP32 = (
+    (Tile(128, 64, 32, 4, 3), 400),
+    (Tile(64, 64, 32, 4, 3), 128),
+    (Tile(64, 32, 64, 4, 3), 32),
+    (Tile(16, 16, 128, 2), 0),
+)
+_FOR_TF32 = ((Tile(128, 128, 32, 8, 3), 128), (Tile(128, 64, 32, 4, 3), 128), (Tile(32, 32, 64), 0))
+_FOR_HALF = (
+    (Tile(128, 128, 64, 8, 3), 128),
+    (Tile(128, 64, 32), 128),
+    (Tile(64, 32, 64), 128),
+    (Tile(16, 32, 128, 2), 0),
+)
+_NARROW = Tile(128, 32, 32)
+
+
+def tile_for(pixels: int, outputs: int, precision: str) -> Tile:
+    if outputs <= _NARROW.outputs and _blocks(_NARROW, pixels, outputs) >= 128:
+        return _NARROW
+    tiles = {"fp32": _FOR_FP32, "tf32": _FOR_TF32}.get(precision, _FOR_HALF)
+    fitting = ((tile, least) for tile, least in tiles if tile.outputs < 2 * max(outputs, _NARROW.outputs))
+    return next(tile for tile, least in fitting if _blocks(tile, pixels, outputs) >= least)
 
 
 def convolution(job: Filters, shape: Shape, tile: Tile | None = None) -> Kernel:
@@ -49,7 +64,7 @@ def convolution(job: Filters, shape: Shape, tile: Tile | None = None) -> Kernel:
     outputs, channels, geometry, dtype = filters.shape[0], filters.shape[3], job.geometry, job.target.dtype
     size = geometry.convolved(shape[2:])
     pixels = shape[0] * math.prod(size)
-    tile = tile or tile_for(pixels, outputs, filters[0].numel(), job.target.precision)
+    tile = tile or tile_for(pixels, outputs, job.target.precision)
     in_unit, out_unit = math.gcd(channels, 8), 1 if outputs % 8 else 8
     limits, remaining = split(job.activation)
     arguments = (
