@@ -43,8 +43,14 @@ def type_names(layer: LayerDefinition) -> list[str]:
     """The names to look a layer up under. A Python layer's class comes first: a plugin may stand in for it."""
     written = layer.fields.type
     if written.lower() == "python":
-        return [*filter(None, (block.text("layer") for block in layer.blocks.blocks("python_param"))), written]
+        classes = filter(None, (block.text("layer") for block in layer.blocks.blocks("python_param")))
+        return [*filter(_may_stand_in, classes), written]
     return ["SoftmaxWithLoss" if written.replace("_", "").lower() == "softmaxloss" else written]
+
+
+def _may_stand_in(class_name: str) -> bool:
+    """A user's class may well be called Accuracy, and then does not mean ours."""
+    return all("python_param" in (package.keys_of(class_name) or ()) for package in catalogue.providers(class_name))
 
 
 def keys_in(layer: LayerDefinition) -> set[str]:
