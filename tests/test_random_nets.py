@@ -7,8 +7,9 @@ from hypothesis import given, settings, strategies as st
 from tests.building import assert_near, feed, layer, net_of, randomised
 
 SAME_SHAPE = [
-    ("BatchNorm", ""),
-    ("BatchNorm", "batch_norm_param { use_global_stats: false }"),
+    # With the usual eps, a channel that is nearly constant would have its rounding multiplied by 300.
+    ("BatchNorm", "batch_norm_param { eps: 0.5 }"),
+    ("BatchNorm", "batch_norm_param { eps: 0.5 use_global_stats: false }"),
     ("Scale", "scale_param { bias_term: true }"),
     ("Scale", "scale_param { num_axes: 0 }"),
     ("Bias", ""),
