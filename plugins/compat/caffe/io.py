@@ -62,8 +62,8 @@ def datum_to_array(datum: Any) -> NDArray[Any]:
 
 def load_image(filename: StrPath, color: bool = True) -> Floats:
     """Values from 0 to 1, as (height, width, 3) in RGB or as (height, width, 1)."""
-    image = read_image(Path(filename), grey=False) / np.float32(255)
-    return image if color else image @ _LUMINANCE[:, None]
+    image = read_image(Path(filename), grey=False).astype(np.float32) / 255
+    return np.asarray(image if color else image @ _LUMINANCE[:, None], np.float32)
 
 
 def resize_image(im: ArrayLike, new_dims: Sequence[int], interp_order: int = 1) -> Floats:
@@ -116,7 +116,7 @@ class Transformer:
         image /= self.raw_scale.get(in_, 1)
         if in_ in self.channel_swap:
             image = image[np.argsort(self.channel_swap[in_])]
-        return image.transpose(np.argsort(self.transpose[in_])) if in_ in self.transpose else image
+        return image.transpose(np.argsort(self.transpose[in_])) if in_ in self.transpose else image.squeeze()
 
     def set_transpose(self, in_: str, order: Sequence[int]) -> None:
         self.transpose[in_] = _one_for_each(order, len(self._shape(in_)) - 1, "the transpose", "axis of an item")

@@ -140,7 +140,8 @@ class Net:
         node = self._core.layers[0]
         if node.type != "MemoryData":
             raise InputError("set_input_arrays needs a net whose first layer is MemoryData", node.place)
-        names, arrays = [top.name for top in node.tops], [np.require(each, np.float32, "CW") for each in (data, labels)]
+        names = [top.name for top in node.tops]
+        arrays = [np.require(each, np.float32, ["C", "W"]) for each in (data, labels)]
         size, rows = self._core.graph.shapes[node.tops[0]][0], len(arrays[0])
         if not rows or rows % size or len(arrays[1]) != rows:
             raise InputError(f"takes a multiple of {size} items and as many labels, not {rows} and {len(arrays[1])}")

@@ -61,7 +61,7 @@ class NetSpec:
             raise AttributeError(f"the net has no top named {name!r}")
         return self.tops[name]
 
-    __setattr__, __delattr__ = __setitem__, __delitem__  # type: ignore[assignment]
+    __setattr__, __delattr__ = __setitem__, __delitem__
 
     def keys(self) -> list[str]:
         return list(self.tops)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -91,8 +91,8 @@ class Python(caffe_core.Layer[PythonParams]):
         done, self._coming = self._coming, []
         if not done:
             done.append(self._run_forward(inputs))
-        tops: Sequence[Tensor] = _UsersGradient.apply(self, done[0], *inputs) if self.top else ()
-        return tops
+        tie: Callable[..., Sequence[Tensor]] = _UsersGradient.apply
+        return tie(self, done[0], *inputs) if self.top else ()
 
     def _run_forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.reshape(*(tuple(tensor.shape) for tensor in inputs[: self.context.bottoms]))

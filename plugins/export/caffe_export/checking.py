@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -35,7 +35,9 @@ class Check:
         error = max(
             _error(found[self._names[value]], expected[name]) for name, value in self._net.graph.outputs.items()
         )
-        return error if error <= TOLERANCE else self._layer_by_layer(inputs)
+        # Outputs alone can agree by chance: a detector finds nothing in noise, however it is broken.
+        within = self._layer_by_layer(inputs)
+        return max(error, within) if error <= TOLERANCE else within
 
     def _reference(self, shapes: Shapes, examples: Arrays) -> tuple[Arrays, Mapping[str, Tensor]]:
         """Inputs, and the net's outputs for them. Noise is rounded for a net that reads it as indices."""
@@ -53,18 +55,20 @@ class Check:
 
         That finds a faulty layer. It also clears a sound model, in which rounding reordered two boxes or maxima.
         """
-        found, errors = _run(self._exposing_session, inputs), []
+        net, found, errors = self._fresh_net(), _run(self._exposing_session, inputs), []
+        names = value_names(net.graph)
 
         def compare(step: Step, tops: Sequence[Tensor]) -> list[Tensor]:
-            theirs = [found.get(self._names.get(value, "")) for value in step.outputs]
+            theirs = [found.get(names.get(value, "")) for value in step.outputs]
             for array, top in zip(theirs, tops, strict=True):
-                errors.append(0.0 if array is None else _error(array, top))
+                if array is None:  # it was fused into a later one
+                    continue
+                errors.append(_error(array, top))
                 if errors[-1] > TOLERANCE:
                     how = f"shape {array.shape}, not {tuple(top.shape)}" if array.shape != top.shape else "other values"
                     raise ExportError(f"in ONNX Runtime this {step.nodes[0].type} gives {how}")
             return [top if array is None else torch.from_numpy(array) for array, top in zip(theirs, tops, strict=True)]
 
-        net = self._fresh_net()
         with net.watch(compare, by_layer=True):
             net.forward(**inputs)
         return max(errors)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
+from typing import Any
 
 import onnx
 import torch
@@ -16,6 +17,7 @@ from caffe_core import Fed, Graph, Net, Node, Value
 from caffe_export.errors import ExportError, gist
 from caffe_export.forms import affine_form, form_of
 from caffe_export.sizes import Sizes
+from caffe_export.translations import TRANSLATIONS
 
 OPSET = 18
 
@@ -49,7 +51,7 @@ def trace(net: Net, sizes: Sizes) -> onnx.ModelProto:
     with _quiet():
         optimizer.optimize(model)
     for node in model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+        node.metadata_props.clear()  # stack traces, which would give away the user's paths
     model.graph.name, model.producer_name = graph.name or "net", "caffe-export"
     return ir.to_proto(model)
 
@@ -86,8 +88,8 @@ def _in_onnx_form(net: Net, node: Node) -> Node:
     ready = kind(node.layer.params, node.layer.context)
     ready.data_dependent = False
     # The module sets its layers up again at its first call, which would be traced too.
-    methods = {"setup": lambda layer: vars(layer).update(vars(ready))} | ({"forward": form} if form else {})
-    stand_in = type(kind.__name__, (kind,), {"type_name": kind.type_name, **methods})
+    members: dict[str, Any] = {"type_name": kind.type_name, "setup": lambda layer: vars(layer).update(vars(ready))}
+    stand_in = type(kind.__name__, (kind,), members | ({"forward": form} if form else {}))
     return replace(node, layer=stand_in(ready.params, ready.context))
 
 
@@ -95,7 +97,9 @@ def _convert(net: Net, graph: Graph, examples: tuple[torch.Tensor, ...], free: t
     try:
         with _quiet():
             exported = torch.export.export(_module(net, graph), examples, dynamic_shapes=free, strict=False)
-            program = torch.onnx.export(exported, opset_version=OPSET, optimize=False, verbose=False)
+            program = torch.onnx.export(
+                exported, opset_version=OPSET, custom_translation_table=TRANSLATIONS, optimize=False, verbose=False
+            )
     except Exception as error:  # torch's tracers have no common class of error
         raise ExportError(gist(error)) from error
     assert program is not None

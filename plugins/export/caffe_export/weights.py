@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from caffe_core import CaffeError, Place, StrPath, WeightsError, read_weights, replacing
@@ -9,7 +11,7 @@ from caffe_core import CaffeError, Place, StrPath, WeightsError, read_weights, r
 
 def to_safetensors(weights: StrPath, path: StrPath) -> dict[str, tuple[int, ...]]:
     """Writes blob `i` of each layer under the key `layer.i`, as it is stored. Returns each key's shape."""
-    arrays = {}
+    arrays: dict[str, NDArray[np.float32]] = {}
     for layer in read_weights(weights):
         name = layer.name.encode(errors="replace").decode()
         try:
