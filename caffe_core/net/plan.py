@@ -158,14 +158,19 @@ class Plan:
         self._put(fused, positions[-1])
         return fused
 
-    def bypass(self, step: Step, sources: Sequence[Value]) -> None:
-        """Has the readers of each output read its source instead. The step goes unless an output is kept."""
-        for output, source in zip(step.outputs, sources, strict=True):
-            for reader in self.readers(output):
-                inputs = tuple(source if value is output else value for value in reader.inputs)
-                self._put(replace(reader, inputs=inputs), self._take(reader))
-        if self.kept.isdisjoint(step.outputs):
-            self._take(step)
+    def bypass(self, sources: Mapping[Step, Sequence[Value]]) -> None:
+        """Has the readers of each step's outputs read its sources instead. A step goes unless an output is kept.
+
+        The steps come together and in running order, so that a reader of many is rewritten only once.
+        """
+        origins: dict[Value, Value] = {}
+        for step, values in sources.items():
+            origins.update(zip(step.outputs, [origins.get(value, value) for value in values], strict=True))
+            if self.kept.isdisjoint(step.outputs):
+                self._take(step)
+        for reader in dict.fromkeys(reader for output in origins for reader in self._readers[output]):
+            inputs = tuple(origins.get(value, value) for value in reader.inputs)
+            self._put(replace(reader, inputs=inputs), self._take(reader))
 
     def _put(self, step: Step, position: int) -> None:
         self._steps[position], self._positions[step] = step, position

@@ -45,10 +45,12 @@ def _contiguously(forward: Callable[..., Tops], *inputs: Tensor) -> Tops:
 
 
 def _skip_identities(plan: Plan) -> None:
+    sources = {}
     for step in plan:
         if isinstance(plan.trait(step), Identity):
             bottoms = step.inputs[: len(step.nodes[0].bottoms)]
-            plan.bypass(step, bottoms * (len(step.outputs) // len(bottoms)))
+            sources[step] = bottoms * (len(step.outputs) // len(bottoms))
+    plan.bypass(sources)
 
 
 SKIP_IDENTITIES = Pass(_skip_identities, Stage.SIMPLIFY)
