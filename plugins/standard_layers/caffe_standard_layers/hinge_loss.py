@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from caffe_core import Layer, LayerClass, NumberedFrom, Params, Shape, hookimpl
-from caffe_standard_layers.common.labels import as_rows, check_labels, read_labels
+from caffe_standard_layers.common.labels import as_rows, check_loss_labels, read_labels
 from caffe_standard_layers.common.loss import per_item
 
 
@@ -21,7 +21,7 @@ class HingeLoss(Layer[HingeLossParams]):
     bottoms = 2
 
     def reshape(self, scores: Shape, labels: Shape) -> Shape:
-        check_labels(as_rows(scores), labels, 1)
+        check_loss_labels(as_rows(scores), labels, 1)
         return ()
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from caffe_core import (
     hookimpl,
     read_binaryproto,
 )
-from caffe_standard_layers.common.labels import check_labels, read_labels
+from caffe_standard_layers.common.labels import check_loss_labels, read_labels
 from caffe_standard_layers.common.loss import LossParams
 
 _LEAST_LOG = math.log(1e-20)
@@ -53,7 +53,7 @@ class InfogainLoss(Layer[InfogainBlocks]):
         self.gains = torch.tensor(read_binaryproto(find_path(source, self.context.place)), device=self.context.device)
 
     def reshape(self, scores: Shape, labels: Shape, gains: Shape | None = None) -> list[Shape]:
-        classes = check_labels(scores, labels, self.params.infogain_loss_param.axis)
+        classes = check_loss_labels(scores, labels, self.params.infogain_loss_param.axis)
         gains = tuple(self.gains.shape) if gains is None else gains
         if math.prod(gains) != classes**2:
             raise ShapeError(f"{classes} classes need a {classes} by {classes} matrix, not one of shape {gains}")

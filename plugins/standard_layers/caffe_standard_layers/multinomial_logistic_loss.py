@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from caffe_core import Blocks, Layer, LayerClass, Shape, hookimpl
-from caffe_standard_layers.common.labels import as_rows, check_labels, read_labels
+from caffe_standard_layers.common.labels import as_rows, check_loss_labels, read_labels
 from caffe_standard_layers.common.loss import per_item
 
 
@@ -13,7 +13,7 @@ class MultinomialLogisticLoss(Layer[Blocks]):
     bottoms = 2
 
     def reshape(self, probabilities: Shape, labels: Shape) -> Shape:
-        check_labels(as_rows(probabilities), labels, 1)
+        check_loss_labels(as_rows(probabilities), labels, 1)
         return ()
 
     def forward(self, probabilities: Tensor, labels: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from caffe_core import Blocks, Layer, LayerClass, Shape, Tops, between, hookimpl
-from caffe_standard_layers.common.labels import check_labels, read_labels
+from caffe_standard_layers.common.labels import check_loss_labels, read_labels
 from caffe_standard_layers.common.loss import LossParams
 from caffe_standard_layers.softmax import SoftmaxParams
 
@@ -25,7 +25,7 @@ class SoftmaxWithLoss(Layer[SoftmaxWithLossParams]):
     tops = between(1, 2)
 
     def reshape(self, scores: Shape, labels: Shape) -> list[Shape]:
-        check_labels(scores, labels, self.params.softmax_param.axis)
+        check_loss_labels(scores, labels, self.params.softmax_param.axis)
         return [(), scores][: self.context.tops]
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tops:

@@ -157,3 +157,10 @@ def test_slice_into_eltwise_max_is_right_after_a_fused_convolution(device):
 def test_what_caffe_rejects_is_refused(kind, block, message):
     with pytest.raises(CaffeError, match=f'net.prototxt:3: layer "y": .*{message}'):
         through(kind, block, torch.zeros(1, 2, 4, 4))
+
+
+@pytest.mark.parametrize("labels", [(3, 2), (6,), (1, 2, 3)])
+def test_labels_with_their_axes_in_another_order_are_refused_as_in_caffe(labels):
+    loss = layer("SoftmaxWithLoss", "loss", "x label", settings="softmax_param { axis: 2 }")
+    with pytest.raises(CaffeError, match="must agree in their first axis"):
+        net_of(feed("x", 2, 3, 4), feed("label", *labels), loss)

@@ -19,6 +19,14 @@ def check_labels(scores: Shape, labels: Shape, axis: int) -> int:
     return scores[axis]
 
 
+def check_loss_labels(scores: Shape, labels: Shape, axis: int) -> int:
+    """A loss also requires the labels to start with the scores' batch axis, which catches transposed ones."""
+    classes = check_labels(scores, labels, axis)
+    if axis_of(scores, axis) > 0 and math.prod(labels[:1]) != scores[0]:
+        raise ShapeError(f"scores of shape {scores} and labels of shape {labels} must agree in their first axis")
+    return classes
+
+
 def as_rows(shape: Shape) -> Shape:
     """The shape of a batch with each item flattened."""
     return (*shape[:1], math.prod(shape[1:]))
