@@ -121,3 +121,8 @@ def test_nesting_is_allowed_to_100_deep():
     assert parse_prototxt("a {" * 100 + "}" * 100).entries[0].name == "a"
     with pytest.raises(FileError, match="nested over 100 deep"):
         parse_prototxt("a {" * 101 + "}" * 101)
+
+
+def test_too_many_layers_are_refused_before_the_rest_is_read():
+    with pytest.raises(FileError, match="file:100001: the net has more layers than the limit of 100,000"):
+        parse_prototxt("layer {}\n" * 100_001 + "} not read", "file")

@@ -1,3 +1,4 @@
+import os
 import resource
 import signal
 import struct
@@ -115,6 +116,25 @@ def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(name, tmp_path):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [(name, b"earlier")]
 
 
+def test_a_save_that_is_killed_leaves_the_old_file_whole(tmp_path):
+    (path := tmp_path / "file").write_bytes(b"earlier")
+    code = """
+import caffe_core, signal
+with caffe_core.replacing("file") as temporary:
+    temporary.write_bytes(b"half")
+    signal.raise_signal(signal.SIGKILL)"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == -signal.SIGKILL
+    assert path.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_a_save_replaces_nothing_but_a_file(make, tmp_path):
+    make(path := tmp_path / "weights")
+    with pytest.raises(FileError, match="weights: cannot write the file: this names a folder, a device or a pipe"):
+        net_of(*DENSE).save_weights(path)
+    assert not path.is_file()
+
+
 @pytest.mark.parametrize("name", ["weights.caffemodel", "weights.h5"])
 def test_damaged_weights_load_or_raise_a_caffe_error(name, tmp_path):
     net, path = randomised(net_of(*DENSE)), tmp_path / name
@@ -157,3 +177,19 @@ Net("net.prototxt", "weights").forward()
 print(peak() - before)"""
     used = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
     assert int(used) < 3 * (tmp_path / "weights").stat().st_size + (32 << 20)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA")
+def test_weights_beyond_the_memory_are_refused_with_their_layer(tmp_path):
+    lines = (
+        feed("x", 1, 2**15),
+        layer("InnerProduct", "fc", "x", settings="inner_product_param { num_output: 32768 }"),
+    )
+    (tmp_path / "net.prototxt").write_text("\n".join(lines))
+    code = """
+import resource
+from caffe_core import Net
+resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+Net("net.prototxt")"""
+    printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert 'DeviceError: net.prototxt:2: layer "fc": cpu has no memory left for weights of shape' in printed.stderr

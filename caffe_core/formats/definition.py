@@ -10,11 +10,9 @@ from caffe_core.errors import FileError, ParameterError, Place, Problems
 from caffe_core.formats.binding import bind
 from caffe_core.formats.files import StrPath
 from caffe_core.formats.message import Message
-from caffe_core.formats.prototxt import read_prototxt
+from caffe_core.formats.prototxt import MOST_LAYERS, read_prototxt
 from caffe_core.formats.upgrade import upgrade_net
 from caffe_core.params import BlobShape, Params
-
-MOST_LAYERS = 100_000
 
 # The last three are MyCaffe's: RUN is deployment, and a rule for ALL or NONE holds in every phase.
 PhaseName = Literal["TRAIN", "TEST", "RUN", "ALL", "NONE"]

@@ -73,7 +73,9 @@ def find_path(name: str, named_in: Place) -> Path:
 def replacing(path: StrPath) -> Iterator[Path]:
     """A temporary path to write to. It becomes `path` if the block succeeds; otherwise the old file stays."""
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{secrets.token_hex(4)}.part{target.suffix}")
+    if os.path.exists(path) and not os.path.isfile(path):  # renaming would put a file in the place of /dev/null
+        raise FileError("cannot write the file: this names a folder, a device or a pipe", Place(os.fspath(path)))
+    temporary = target.parent / f".{secrets.token_hex(4)}.part{target.suffix}"
     try:
         yield temporary
         with temporary.open("rb+") as written:

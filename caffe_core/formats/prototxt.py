@@ -5,6 +5,7 @@ protobuf's own `text_format` needs a schema, keeps no positions, and cannot tell
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 from caffe_core.errors import FileError, Place, quote
@@ -12,6 +13,7 @@ from caffe_core.formats.files import StrPath, read_text
 from caffe_core.formats.message import Entry, Message, Quoted
 
 DEEPEST_NESTING = 100
+MOST_LAYERS = 100_000
 
 _TOKEN = re.compile(
     r"""(?:\s+|\#[^\n]*)*+
@@ -41,7 +43,11 @@ def read_prototxt(path: StrPath) -> Message:
 
 def parse_prototxt(text: str, file: str | None = None) -> Message:
     """Parses `text`. Errors, then and later, name `file`."""
-    return Message(_Parser(text, file).entries(opener=None, depth=0), file)
+    try:
+        return Message(_Parser(text, file).entries(opener=None, depth=0), file)
+    except MemoryError:
+        pass  # the traceback holds all that was read
+    raise FileError("there is not enough memory to read this much text; keep weights in a caffemodel", Place(file))
 
 
 def format_prototxt(message: Message) -> str:
@@ -69,13 +75,17 @@ class _Parser:
         """Reads up to the brace that matches `opener`, or to the end of the text."""
         closer = _CLOSERS[str(opener.value)] if opener else ""
         entries: list[Entry] = []
+        layers = 0
         while self.token != closer:
             if opener and not self.token:
                 raise self.error(f'the brace that opens "{opener.name}" is never closed', opener.line)
             if not self.token.isidentifier():
                 decimal_comma = self.token[0].isdigit() and self.text[self.offset - 1] == ","
                 raise self.unexpected("a field's name", "write decimals with a point, not a comma" * decimal_comma)
-            line, name = self.line, self.advance()
+            line, name = self.line, sys.intern(self.advance())
+            # Counted here, since reading the rest of such a file could take a minute.
+            if name in ("layer", "layers") and (layers := layers + 1) > MOST_LAYERS:
+                raise self.error(f"the net has more layers than the limit of {MOST_LAYERS:,}")
             if not self.take(":") and self.token not in ("{", "<", "["):
                 raise self.unexpected(f'":" or "{{" after {quote(name)}')
             if self.take("["):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from caffe_core.blob import Blob, ReshapedBlob
-from caffe_core.errors import Problems, WeightsError
+from caffe_core.errors import DeviceError, Problems, WeightsError
 from caffe_core.formats.stored import Floats, StoredBlob, StoredLayer
 from caffe_core.net.graph import Graph, Value
 from caffe_core.shapes import Shape
@@ -17,7 +17,10 @@ def allocate(graph: Graph, arrays: dict[Value, Floats], device: torch.device) ->
     blobs: dict[Value, Blob] = {}
     problems = Problems()
     for value, spec in graph.weights.items():
-        tensor = torch.empty(spec.shape, dtype=torch.float32, device=device)
+        try:
+            tensor = torch.empty(spec.shape, dtype=torch.float32, device=device)
+        except RuntimeError as error:
+            raise DeviceError(f"{device} has no memory left for weights of shape {spec.shape}", spec.place) from error
         with problems.at(spec.place):
             if value in arrays:
                 tensor.copy_(torch.from_numpy(arrays.pop(value)))
