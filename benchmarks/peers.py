@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -40,13 +42,18 @@ def opencv(model: Model, inputs: Arrays, threads: int) -> Peer | None:
         return None
 
 
+def bvlc_environment(threads: int) -> dict[str, str]:
+    """Without any setting that would keep OpenBLAS from its best kernels."""
+    limits = {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads), "GLOG_minloglevel": "3"}
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | limits
+
+
 @contextmanager
 def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> Iterator[Peer | None]:
     """`launcher` runs a command in an environment that has BVLC Caffe."""
     if not launcher.exists():
         yield None
         return
-    limits = {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads), "GLOG_minloglevel": "3"}
     with tempfile.TemporaryDirectory() as scratch:
         fed, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
         np.savez(fed, allow_pickle=False, **inputs)
@@ -56,7 +63,7 @@ def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> It
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | limits,
+            env=bvlc_environment(threads),
             text=True,
         ) as worker:
 
@@ -66,3 +73,30 @@ def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> It
 
             lines = iter(worker.stdout or ())
             yield Peer(run, list(np.load(results).values())) if next(lines, None) else None
+
+
+def onnx_runtime(exported: Path, inputs: Arrays, threads: int, int8: bool = False) -> Peer:
+    import onnxruntime
+    from onnxruntime import quantization
+
+    if int8:
+        batches, quantised = iter([dict(inputs)]), exported.with_suffix(".int8.onnx")
+        quantization.quant_pre_process(exported, quantised, skip_symbolic_shape=True)
+        samples = SimpleNamespace(get_next=lambda: next(batches, None))
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(quantised, quantised, samples, per_channel=True, activation_type=unsigned)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or it slows the next contender
+    session = onnxruntime.InferenceSession(quantised if int8 else exported, options, ["CPUExecutionProvider"])
+    return Peer(timer(lambda: session.run(None, inputs)), session.run(None, inputs))
+
+
+def openvino(exported: Path, inputs: Arrays, threads: int, precision: str = "f32") -> Peer | None:
+    if not find_spec("openvino"):
+        return None
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(exported, "CPU", settings).create_infer_request()
+    return Peer(timer(lambda: request.infer(inputs)), list(request.infer(inputs).values()))

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import os
 import re
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 import torch
 
 import caffe_core
+from benchmarks.peers import bvlc_environment
 from benchmarks.timing import Timer, print_header, print_row, race, timer
 from benchmarks.zoo import SHARED
 
@@ -68,13 +68,12 @@ def torch_lstm(case: Case) -> Timer:
 def bvlc_caffe(case: Case, launcher: Path, threads: int, times: int) -> float:
     """The layer alone, as `caffe time` reports it. Caffe does the same work with resets and without."""
     fillers = 'data_filler { type: "gaussian" } data_filler { type: "constant" value: 1 }'
-    limits = {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads), "GLOG_minloglevel": "0"}
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "net.prototxt")
         model.write_text(case.prototxt("DummyData", fillers), encoding="utf-8")
         log = subprocess.run(
             [launcher, "caffe", "time", f"-model={model}", f"-iterations={times}", "-logtostderr"],
-            env={name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | limits,
+            env=bvlc_environment(threads) | {"GLOG_minloglevel": "0"},
             capture_output=True,
             text=True,
             check=True,

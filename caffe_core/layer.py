@@ -82,6 +82,8 @@ class Layer(Generic[P]):
     """A stateful layer's only effect is on its weights, through torch, so a CUDA graph may stand in for it."""
     random: bool = False
     """`forward` draws from torch's generator."""
+    mixes_items: bool = False
+    """An item's result depends on the rest of its batch, so tools must not batch unrelated items."""
     data_dependent: bool = False
     """The tops' shapes depend on the data. `reshape` then gives typical ones."""
     accepts_half: bool = False

@@ -48,8 +48,7 @@ class Net:
         weights: A caffemodel or HDF5 file. Outside the train phase it must leave no layer on its fillers.
         phase, level, stages: The state that the layers' `include` and `exclude` rules are held against.
         device: "cpu", "cuda" or "cuda:N".
-        precision: "fp32", which is true fp32; "bf16"; on a CPU "int8"; and on CUDA "tf32" or "fp16".
-        samples: Typical inputs, on which a lower precision's error is measured. int8 takes its ranges from them.
+        precision: "fp32", which is true fp32; "bf16"; on a CPU "int8" (see `calibrate`); on CUDA "tf32" or "fp16".
         tuned: False runs one plain step per layer, without the plugins' passes.
         registry: Where to find layer types, if not among everything installed.
     """
@@ -62,8 +61,6 @@ class Net:
     """The weights of each layer that has any. An edit counts from the next pass."""
     weights: Mapping[Value, Blob]
     """Each weight once, however many layers share it, under the keys of `graph.weights`."""
-    errors: Mapping[str, float]
-    """On the samples, each output's largest difference from fp32, as a share of its largest value."""
 
     @outside_inference_mode
     def __init__(
@@ -76,7 +73,6 @@ class Net:
         stages: Iterable[str] = (),
         device: str | torch.device = "cpu",
         precision: str = "fp32",
-        samples: Samples | None = None,
         tuned: bool = True,
         registry: Registry | None = None,
     ) -> None:
@@ -87,8 +83,6 @@ class Net:
         problems.raise_any()
         if target.rounds and (graph.phase == "train" or not tuned):
             raise DeviceError(f"precision {precision} is for the tuned plan, outside the train phase")
-        if precision == "int8" and samples is None:
-            raise ParameterError("int8 takes its ranges from typical inputs; pass some as samples")
         arrays = {}
         if weights is not None:
             match = match_weights(graph, read_weights(weights), os.fspath(weights), problems)
@@ -97,7 +91,6 @@ class Net:
             arrays = match.arrays
         passes = [SKIP_IDENTITIES, *registry.passes()] if tuned else []
         setup = Setup(graph, weight_blobs.allocate(graph, arrays, target.device), target, passes)
-        setup, self.errors = (setup, {}) if samples is None else calibrated(setup, samples)
         self._engine = Engine(setup)
         self._whole = range(len(graph.nodes))
         self.device, self.precision = target.device, precision
@@ -163,6 +156,16 @@ class Net:
     def reshape(self, /, **inputs: Shape) -> None:
         """Empties every blob, and gives each the shape that follows from these shapes of inputs."""
         self._engine.history = History(self.graph, self.device, shapes_for(self.graph, inputs))
+
+    @outside_inference_mode
+    def calibrate(self, samples: Samples) -> dict[str, float]:
+        """Takes int8's ranges from typical inputs. At any precision, returns each output's error on them.
+
+        That is its largest difference from fp32, as a share of its largest value.
+        """
+        setup, errors = calibrated(self._engine.setup, samples)
+        self._use(setup)
+        return errors
 
     def update(self) -> None:
         """Subtracts each weight's diff from it."""

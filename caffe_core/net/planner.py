@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from caffe_core.errors import ParameterError
 from caffe_core.net.gradients import GradientFlow
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.infer import infer_shapes
@@ -42,6 +43,8 @@ class Planner:
         passes: Iterable[Pass],
     ) -> Program:
         """Takes the inputs. Gives the `wanted` values, and what a replay needs."""
+        if self.target.precision == "int8" and not self.target.ranges:
+            raise ParameterError("int8 takes its ranges from typical inputs; call net.calibrate(samples) first")
         results = [*filter(wanted.__contains__, self.visible), *self.replay.kept]
         steps = self._rewritten(plain_steps(self.graph), passes, shapes, frozen, set(results))
         if self.target.dtype.itemsize == 2:

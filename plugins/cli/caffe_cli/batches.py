@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch import Tensor
 from caffe_cli.arrays import read_array
 from caffe_cli.images import read_ahead
 from caffe_core import Array, CaffeError, Net, Place, Shape, shapes_for
+
+SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,11 @@ class Batches:
                 batch = []
         yield from self._forward(batch)
 
+    def calibrate(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> dict[str, float]:
+        """Calibrates the net on the first items that can be read, and returns each output's error on them."""
+        items = (item for item in self._items(paths, read_image) if isinstance(item, Item))
+        return self._net.calibrate({self.input: item.tensor, **self._fixed} for item in islice(items, SAMPLES))
+
     def _items(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> Iterator[Item | CaffeError]:
         def read_file(path: Path) -> Tensor | NDArray[Any]:
             return read_image(path) if read_image and not is_array(path) else read_array(path)
@@ -84,7 +92,9 @@ class Batches:
         """False if a Reshape fixes the batch's size, say, or a layer takes statistics over the batch."""
         if item not in self._separable:
             graph = self._net.graph
-            apart = not self._fixed and all(node.repeatable and not node.layer.data_dependent for node in graph.nodes)
+            apart = not self._fixed and all(
+                node.repeatable and not (node.layer.data_dependent or node.layer.mixes_items) for node in graph.nodes
+            )
             try:
                 one, three = (shapes_for(graph, {self.input: (count, *item)}) for count in (1, 3))
                 wanted = [graph.blobs[name][1] for name in self._blobs]

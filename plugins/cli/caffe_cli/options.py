@@ -22,7 +22,9 @@ Phase = Annotated[str, Option(help="train or test.", rich_help_panel="Net")]
 Level = Annotated[int, Option(help="The level that include and exclude rules see.", rich_help_panel="Net")]
 Stage = Annotated[str, Option(help="Their stages, with commas between.", rich_help_panel="Net", show_default=False)]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.", rich_help_panel="Net")]
-Precision = Annotated[str, Option(help="fp32 or bf16; on CUDA also tf32 or fp16.", rich_help_panel="Net")]
+Precision = Annotated[
+    str, Option(help="fp32 or bf16; on a CPU also int8, on CUDA tf32 or fp16.", rich_help_panel="Net")
+]
 
 
 def _preprocessing(text: str, metavar: str) -> object:

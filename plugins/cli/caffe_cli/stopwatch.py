@@ -49,6 +49,8 @@ def time_net(net: Net, input_shapes: Mapping[str, Shape], iterations: int) -> Ti
 
     shapes = shapes_for(net.graph, input_shapes)
     inputs = {name: torch.rand(shapes[value], device=net.device) for name, value in net.graph.inputs.items()}
+    if net.precision == "int8":
+        net.calibrate(inputs)
     trains = net.graph.phase == "train" and bool(net.graph.losses or net.graph.force_backward)
     steps: dict[Step, float] = defaultdict(float)
     forward = backward = 0.0

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -180,3 +181,9 @@ def test_an_input_is_never_overwritten(caffe):
     np.save("x.npy", np.ones((1, 1, 28, 28)))
     assert "one of the inputs" in caffe("run", *MODEL, "x.npy", "--save", "x.npy").err
     assert np.load("x.npy").shape == (1, 1, 28, 28)
+
+
+def test_int8_is_calibrated_on_the_inputs_and_reports_its_error(caffe):
+    done = caffe("run", *MODEL, FASHION / "images", *SCALE, "--json", "--precision", "int8")
+    assert [index for index, _ in best(done)] == [index for index, _ in BEST]
+    assert re.search(r'differs from fp32 by 0\.\d% in "prob"', done.err)

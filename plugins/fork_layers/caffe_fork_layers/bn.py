@@ -28,8 +28,7 @@ class SegNetBN(Elementwise[SegNetBNParams]):
     type_name = "BN"
 
     def setup(self) -> None:
-        # It keeps no state, but this is how a layer says that an item's result depends on more than the item.
-        self.stateful = self.params.bn_mode == "LEARN"
+        self.mixes_items = self.params.bn_mode == "LEARN"
 
     def weights(self, bottom: Shape) -> list[Weight]:
         shape = (1, channels_of(bottom), 1, 1)

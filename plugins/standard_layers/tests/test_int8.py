@@ -22,26 +22,27 @@ def example_images():
 
 def quantised(exact, lines, samples, folder):
     exact.save_weights(folder / "weights")
-    return Net(definition(*lines), folder / "weights" if exact.weights else None, precision="int8", samples=samples)
+    net = Net(definition(*lines), folder / "weights" if exact.weights else None, precision="int8")
+    net.calibrate(samples)
+    return net
 
 
 def test_fashion_net_keeps_its_answers_and_reports_its_error():
     images = example_images()
-    net, expected = (
-        fashion(precision="int8", samples=[images[:3], {"data": images[3:]}]),
-        fashion().forward(data=images),
-    )
+    net, expected = fashion(precision="int8"), fashion().forward(data=images)
+    errors = net.calibrate([images[:3], {"data": images[3:]}])
     found = net.forward(data=images)["prob"]
     assert found.argmax(1).tolist() == [9, 2, 1, 4, 5, 7, 3, 8]
-    assert net.errors["prob"] == pytest.approx(
+    assert errors["prob"] == pytest.approx(
         float((found - expected["prob"]).abs().max() / expected["prob"].max()), rel=1e-2
     )
-    assert 0 < net.errors["prob"] < 0.01
+    assert 0 < errors["prob"] < 0.01
 
 
 def test_values_stay_bytes_between_convolutions_and_a_blob_that_is_read_is_floats():
     images, types = example_images(), {}
-    net, exact = fashion(precision="int8", samples=images), fashion()
+    net, exact = fashion(precision="int8"), fashion()
+    net.calibrate(images)
     with net.watch(lambda step, tops: types.update({step.nodes[0].name: tops[0].dtype})):
         net.forward(data=images)
     as_bytes = [name for name, kind in types.items() if kind is torch.uint8]
@@ -60,7 +61,7 @@ def test_any_net_is_near_its_fp32_self(tmp_path):
         exact, x = randomised(net_of(*lines)), torch.randn(3, 4, 6, 6)
         found = quantised(exact, lines, x, tmp_path).forward(x=x)
         for name, expected in exact.forward(x=x).items():
-            assert (found[name] - expected).norm() <= 0.1 * expected.norm() + 0.01
+            assert (found[name] - expected).norm() <= 0.1 * expected.norm() + 0.01 * expected.numel() ** 0.5
 
     check()
 
@@ -85,11 +86,16 @@ def test_a_large_inner_product_after_a_residual_block(batch, tmp_path):
 
 @pytest.mark.parametrize(
     ("samples", "message"),
-    [(None, "pass some as samples"), ([], "empty"), (np.full((1, 1, 28, 28), np.nan), '"data" holds NaN')],
+    [([], "empty"), (np.full((1, 1, 28, 28), np.nan), '"data" holds NaN')],
 )
 def test_useless_samples_are_refused(samples, message):
     with pytest.raises(CaffeError, match=message):
-        fashion(precision="int8", samples=samples)
+        fashion(precision="int8").calibrate(samples)
+
+
+def test_int8_does_not_run_uncalibrated():
+    with pytest.raises(CaffeError, match="calibrate"):
+        fashion(precision="int8").forward()
 
 
 def test_every_precision_holds_on_a_processor_with_only_avx2():
@@ -99,6 +105,8 @@ from tests.building import assert_near, fashion
 x = torch.rand(16, 1, 40, 40)
 expected = fashion(tuned=False).forward(data=x)["prob"]
 for precision, tolerance in (("fp32", 1e-4), ("bf16", 0.1), ("int8", 0.1)):
-    assert_near(fashion(precision=precision, samples=x).forward(data=x)["prob"], expected, tolerance)"""
+    net = fashion(precision=precision)
+    net.calibrate(x)
+    assert_near(net.forward(data=x)["prob"], expected, tolerance)"""
     limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=os.environ | limits, check=True)

@@ -45,6 +45,8 @@ def compare(
     if unknown := [key for key in arrays if key not in keys.values() and key.removeprefix("in/") not in inputs]:
         terminal.warn(f"the net has no blob {quote_all(unknown)}")
 
+    if precision == "int8":
+        net.calibrate(inputs)
     net.forward(**inputs)
     rows, first = [], None
     for node in net.layers:

@@ -49,7 +49,7 @@ def run(
 ) -> None:
     """Run a model on images or arrays. Under torchrun, each process takes a share of the files."""
     from caffe_cli.arrays import read_array
-    from caffe_cli.batches import Batches, is_array
+    from caffe_cli.batches import SAMPLES, Batches, is_array
     from caffe_cli.detections import Detectors
     from caffe_cli.images import find_images
     from caffe_cli.models import given_options, identify
@@ -88,6 +88,11 @@ def run(
         raise ParameterError("preprocessing options are for images; arrays are fed as they are")
     if any(map(is_array, paths)):
         terminal.say("Preprocessing of arrays: none")
+
+    if precision == "int8":
+        errors = batches.calibrate(everything[:: max(1, len(everything) // SAMPLES)], reader)
+        listed = ", ".join(f"{error:.1%} in {quote(name)}" for name, error in errors.items())
+        terminal.say(f"Calibrated int8 on up to {SAMPLES} of the inputs, where it differs from fp32 by {listed}")
 
     failures, positions = 0, {path: position for position, path in enumerate(paths, 1)}
     with saving(save, detectors.blobs) if save else nullcontext(None) as keep, terminal.progress() as progress:

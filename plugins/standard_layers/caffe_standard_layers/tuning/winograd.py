@@ -29,7 +29,7 @@ _TILES_AT_ONCE = 256
 
 
 def pays(job: Filters, shape: Shape) -> bool:
-    """Whether it is estimated to save a tenth of the time. Costs are in multiply-adds of a direct convolution."""
+    """Whether it should save a quarter of the time, for filters four times the size. Costs are in multiply-adds."""
     geometry = job.geometry
     if geometry.kernel not in ((3, 3), (5, 5)) or geometry.stride != (1, 1) or geometry.dilation != (1, 1):
         return False
@@ -40,7 +40,7 @@ def pays(job: Filters, shape: Shape) -> bool:
     tiles = shape[0] * math.prod(-(-n // step) for n in size)
     products = TILE**2 * outputs * inputs_per_group * (tiles + 14)  # reading a filter costs about 14 uses of it
     transforms = tiles * 1100 * (shape[1] + outputs) + 10_000_000
-    return products + transforms < 0.9 * shape[0] * math.prod(size) * job.weight.numel()
+    return products + transforms < 0.75 * shape[0] * math.prod(size) * job.weight.numel()
 
 
 def convolution(job: Filters, shape: Shape) -> Kernel:
