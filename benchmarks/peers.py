@@ -72,7 +72,7 @@ def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> It
                 return float(next(lines))
 
             lines = iter(worker.stdout or ())
-            yield Peer(run, list(np.load(results).values())) if next(lines, None) else None
+            yield Peer(run, [array for _, array in sorted(np.load(results).items())]) if next(lines, None) else None
 
 
 def onnx_runtime(exported: Path, inputs: Arrays, threads: int, int8: bool = False) -> Peer:

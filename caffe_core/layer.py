@@ -89,12 +89,13 @@ class Layer(Generic[P]):
     accepts_half: bool = False
     """`forward` loses nothing that matters on 16-bit floats. Other layers are always given fp32."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.type_name = vars(cls).get("type_name", cls.__name__)
         for base in vars(cls).get("__orig_bases__", ()):
             if issubclass(get_origin(base) or base, Layer):
                 for argument in get_args(base):
-                    if isinstance(argument, type) and "params_type" not in vars(cls):
+                    if isinstance(argument, type) and issubclass(argument, Params) and "params_type" not in vars(cls):
                         cls.params_type = argument
         # What the base class promised about its own forward need not hold for a new one.
         if "forward" in vars(cls) and "trait" not in vars(cls):

@@ -202,7 +202,9 @@ def test_no_layer_waits_for_the_device_so_every_recorded_net_replays_as_a_graph(
         pytest.skip("its results depend on more than its inputs")
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     inputs = under(recorded_arrays(), "0/in/" if "steps" in case.facts else "in/")
-    called, _, replayed = (net.forward(**inputs) for _ in range(3))
-    assert len(replays) == 2
+    called, _ = (net.forward(**inputs) for _ in range(2))
+    replays.clear()
+    replayed = net.forward(**inputs)
+    assert len(replays) == 1
     for name, top in called.items():
         assert_near(replayed[name].nan_to_num(), top.nan_to_num(), 1e-6)

@@ -122,7 +122,7 @@ class Graphed(Generic[R]):
             self._captures = False
             # After a failed capture torch's generator refuses to draw numbers, until another has ended well.
             with torch.cuda.stream(self._lanes.capture):
-                _record(torch.cuda.CUDAGraph(), lambda: torch.zeros(1, device=self._device))
+                _record(torch.cuda.CUDAGraph(), lambda: None)
             return None
         finally:
             main.wait_stream(self._lanes.capture)
@@ -145,6 +145,7 @@ def _record(graph: torch.cuda.CUDAGraph, work: Callable[[], R]) -> R:
     # torch.cuda.graph would wait for the device and empty its cache first.
     graph.capture_begin(capture_error_mode="thread_local")
     try:
+        torch.zeros(1, device="cuda")  # torch warns of a graph with no kernel, as that of a net of views would be
         return work()
     finally:
         graph.capture_end()

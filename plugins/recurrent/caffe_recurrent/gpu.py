@@ -19,6 +19,9 @@ from caffe_recurrent.scan import Scan, State
 
 Steps = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
+# What one block of threads takes on.
+_STREAMS, _UNITS, _UNITS_BACK = 16, 8, 16
+
 
 def lstm(scan: Scan) -> tuple[Tensor, State]:
     inputs = (scan.drive(), scan.cont, *scan.state, scan.wh)
@@ -63,16 +66,10 @@ def _forward(inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     (hs, cs), gates = h.new_empty(2, len(drive) + 1, *h.shape), drive.new_empty(drive.shape)
     hs[0], cs[0] = h, c
     streams, size = h.shape
-    *block, warps = forward_block(streams)
-    launch = _step[(math.ceil(size / block[1]), math.ceil(streams / block[0]))]
+    launch = _step[(math.ceil(size / _UNITS), math.ceil(streams / _STREAMS))]
     for time in range(len(drive)):
-        launch(drive, cont, wh, hs, cs, gates, time, streams, size, *block, num_warps=warps)
+        launch(drive, cont, wh, hs, cs, gates, time, streams, size, _STREAMS, _UNITS, 64)
     return hs, cs, gates
-
-
-def forward_block(streams: int) -> tuple[int, int, int, int]:
-    """The streams, units and terms that a block of threads takes at a time, and its warps."""
-    return (16, 4, 64, 2) if streams <= 32 else (32, 8, 64, 2)
 
 
 def _backward(inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -80,9 +77,24 @@ def _backward(inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     outputs_diff, c_diff, cont, cs, gates = (tensor.contiguous() for tensor in inputs[:5])
     wh_by_unit, c_diff, diffs = inputs[5].T.contiguous(), c_diff.clone(), torch.empty_like(gates)
     steps, streams, size = outputs_diff.shape
-    launch = _step_back[(math.ceil(size / 16), math.ceil(streams / 16))]
+    launch = _step_back[(math.ceil(size / _UNITS_BACK), math.ceil(streams / _STREAMS))]
     for time in reversed(range(steps)):
-        launch(outputs_diff, cont, wh_by_unit, cs, gates, diffs, c_diff, time, steps, streams, size, 16, 16, 32)
+        launch(
+            outputs_diff,
+            cont,
+            wh_by_unit,
+            cs,
+            gates,
+            diffs,
+            c_diff,
+            time,
+            steps,
+            streams,
+            size,
+            _STREAMS,
+            _UNITS_BACK,
+            32,
+        )
     return diffs, c_diff
 
 

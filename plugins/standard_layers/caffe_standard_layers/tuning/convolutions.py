@@ -34,7 +34,9 @@ def convolve_channels_last(
     """For training. Later layers keep the layout, and autograd follows it back."""
     # Unlike `contiguous`, `to` also restrides a grey image, which is in both layouts at once.
     images = geometry.with_room(images).to(memory_format=torch.channels_last)
-    return functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, geometry.dilation, groups)
+    # Dilation means nothing to a 1 by 1 kernel, but without it torch would not give small batches to oneDNN.
+    dilation = (2, 2) if geometry.kernel == (1, 1) and images.is_cpu else geometry.dilation
+    return functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, dilation, groups)
 
 
 def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
