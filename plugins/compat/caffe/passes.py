@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import torch
 from torch import Tensor
@@ -64,8 +64,10 @@ class Passes:
         return {name: top for name, top in results.items() if name in self._traffic(span).unread}
 
     def backward(self, span: range) -> None:
-        if not self._has_run.issuperset(span):  # Caffe goes back through whatever the blobs hold
-            self._run(span)
+        for has_run, stretch in groupby(span, frozenset(self._has_run).__contains__):
+            if not has_run:  # Caffe goes back through whatever the blobs hold
+                positions = list(stretch)
+                self._run(range(positions[0], positions[-1] + 1))
         traffic = self._traffic(span)
         for name in traffic.unread:
             # Autograd skips what no diff reaches, but a Python layer's backward is owed its call even so.

@@ -267,3 +267,11 @@ def test_a_detector_scores_each_window_and_fills_missing_context_with_the_mean(a
 def test_importing_caffe_waits_with_torch():
     code = "import sys, caffe, caffe.commands; assert caffe.TEST == 1 and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_backward_runs_only_the_layers_that_forward_left_out():
+    lines = feed("x", 50), layer("Dropout", "kept", "x"), "force_backward: true"
+    net = caffe.Net(written(*lines), caffe.TRAIN)
+    net.blobs["x"].data[...] = 1
+    kept = net.forward(start="kept")["kept"]
+    assert net.backward(kept=np.ones(50))["x"].tolist() == kept.tolist()

@@ -28,16 +28,20 @@ class Check:
         self._net, self._model, self._names = net, model, value_names(net.graph)
         self._session = _session(model)
 
-    def error_at(self, shapes: Shapes, examples: Arrays) -> float:
-        """The largest relative error on inputs of these shapes. Raises `ExportError` if it is too large."""
-        inputs, expected = self._reference(shapes, examples)
-        found = _run(self._session, inputs)
-        error = max(
-            _error(found[self._names[value]], expected[name]) for name, value in self._net.graph.outputs.items()
-        )
+    def largest_error(self, trials: Sequence[Shapes], examples: Arrays) -> float:
+        """Relative, on inputs of each of these sizes. Raises `ExportError` if it is too large."""
+        graph, errors = self._net.graph, []
         # Outputs alone can agree by chance: a detector finds nothing in noise, however it is broken.
-        within = self._layer_by_layer(inputs)
-        return max(error, within) if error <= TOLERANCE else within
+        selects = any(node.layer.data_dependent for node in graph.nodes)
+        for shapes in trials:
+            inputs, expected = self._reference(shapes, examples)
+            found = _run(self._session, inputs)
+            error = max(_error(found[self._names[value]], expected[name]) for name, value in graph.outputs.items())
+            if error <= TOLERANCE:
+                errors.append(error)
+            if error > TOLERANCE or selects or shapes is trials[0]:
+                errors.append(self._layer_by_layer(inputs))
+        return max(errors)
 
     def _reference(self, shapes: Shapes, examples: Arrays) -> tuple[Arrays, Mapping[str, Tensor]]:
         """Inputs, and the net's outputs for them. Noise is rounded for a net that reads it as indices."""

@@ -55,16 +55,16 @@ def to_onnx(
     for attempt in [plain] if fixed else [*freer, plain]:
         try:
             model = tracing.trace(net, attempt)
-            check = Check(net, model)
-            error = max(check.error_at(trial, arrays) for trial in attempt.trials)
+            error = Check(net, model).largest_error(attempt.trials, arrays)
             break
         except ExportError as failure:
             if failure.place.layer is None and attempt is (plain if fixed or not freer else freer[0]):
                 tracing.blame(net)
             if attempt is plain:
                 raise failure.at(net.graph.place) from failure.__cause__
-            free = ", ".join(f"axis {axis} of {name}" for name, axes in attempt.axes.items() for axis in axes)
-            notes.append(f"could not leave {free} free: {failure}")
+            free = ", ".join(dict.fromkeys(word for axes in attempt.axes.values() for word in axes.values()))
+            brief = ExportError(failure.fact.partition(": ")[0], failure.place)
+            notes.append(f"left fewer axes free, since with {free} free {brief}")
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
     inputs, outputs = (dict(map(_signature, values)) for values in (model.graph.input, model.graph.output))

@@ -70,7 +70,7 @@ def blame(net: Net) -> None:
                 _convert(net, alone, examples, None)
         except ExportError as error:
             advice = "" if form_of(node.layer) else "; its class needs an onnx_form method"
-            raise ExportError(f"{node.type} cannot be exported{advice} ({error.fact})", node.place) from error
+            raise ExportError(f"{node.type} cannot be exported{advice}; {error.fact}", node.place) from error
 
 
 def _module(net: Net, graph: Graph) -> torch.nn.Module:
@@ -101,11 +101,23 @@ def _convert(net: Net, graph: Graph, examples: tuple[torch.Tensor, ...], free: t
                 exported, opset_version=OPSET, custom_translation_table=TRANSLATIONS, optimize=False, verbose=False
             )
     except Exception as error:  # torch's tracers have no common class of error
-        raise ExportError(gist(error)) from error
+        raise ExportError(f"torch cannot trace it: {gist(error)}") from error
     assert program is not None
     traced = program.model.graph
+    _separate_outputs(traced)
     _rename(traced, dict(zip([*graph.inputs, *graph.outputs], [*traced.inputs, *traced.outputs], strict=True)))
     return program.model
+
+
+def _separate_outputs(graph: ir.Graph) -> None:
+    """A layer may hand its bottom on as it is, but one value cannot have two names."""
+    seen = {*graph.inputs, *graph.initializers.values()}
+    for index, value in reversed(list(enumerate(graph.outputs))):
+        if value in seen:
+            twin = ir.Value(type=value.type, shape=value.shape)
+            graph.append(ir.node("Identity", [value], outputs=[twin]))
+            graph.outputs[index] = twin
+        seen.add(value)
 
 
 def _rename(graph: ir.Graph, values: Mapping[str, ir.Value]) -> None:
