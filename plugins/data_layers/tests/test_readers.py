@@ -136,8 +136,7 @@ def test_the_prefetching_thread_ends_with_its_net():
     assert not thread.is_alive()
 
 
-def test_a_database_is_read_in_pieces(monkeypatch):
-    monkeypatch.setattr(reading, "KEYS_AT_ONCE", 2)
+def test_a_database_is_read_from_any_row():
     database()
     values = reading.find_database(Path("db")).values(first_row=3)
     assert [datum.parse(record).label for record in values] == [3, 4, 5, 6]

@@ -1,8 +1,8 @@
 """Reading LMDB and LevelDB in the order of their keys, without writing to them or holding them in memory."""
 
 import shutil
+import struct
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -10,15 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import lmdb
-
 from caffe_core import FileError, quote
-
-BYTES_AT_ONCE = 4 << 20
-KEYS_AT_ONCE = 1024
-
-# The lmdb package refuses to open a database that the process has open already.
-_ONE_OPEN_AT_A_TIME = threading.Lock()
+from caffe_data_layers.databases.lmdb_tree import Tree
 
 
 class Database:
@@ -39,52 +32,27 @@ class Database:
 
 
 class LMDB(Database):
-    """Opened anew every few megabytes, since each page that is read stays resident until the file is unmapped."""
-
     def keys(self) -> Iterator[bytes]:
-        return self._scan(b"", values=False)
+        with self._reading() as tree:
+            yield from (key for key, _ in tree.records())
 
     def values(self, first_row: int = 0) -> Iterator[bytes]:
-        start = next(islice(self.keys(), first_row, None), None) if first_row else b""
-        return iter(()) if start is None else self._scan(start, values=True)
+        with self._reading() as tree:
+            yield from (tree.read(value) for _, value in islice(tree.records(), first_row, None))
 
     def look_up(self, keys: Sequence[bytes]) -> Iterator[bytes]:
-        for start in range(0, len(keys), 64):
-            with self._reading() as transaction:
-                values = list(map(transaction.get, keys[start : start + 64]))
-            yield from values
-
-    def _scan(self, start: bytes, *, values: bool) -> Iterator[bytes]:
-        more = True
-        while more:
-            piece: list[bytes] = []
-            size = 0
-            with self._reading() as transaction:
-                cursor = transaction.cursor()
-                if not cursor.set_range(start):
-                    return
-                for each in cursor.iternext(keys=not values, values=values):
-                    if size > BYTES_AT_ONCE or len(piece) == KEYS_AT_ONCE:
-                        start = cursor.key()
-                        break
-                    piece.append(each)
-                    size += len(each)
-                else:
-                    more = False
-            yield from piece
+        with self._reading() as tree:
+            yield from (tree.read(tree.find(key)) for key in keys)
 
     @contextmanager
-    def _reading(self) -> Iterator[Any]:
-        file = self.path / "data.mdb" if self.path.is_dir() else self.path
+    def _reading(self) -> Iterator[Tree]:
         try:
-            with _ONE_OPEN_AT_A_TIME, lmdb.open(str(file), subdir=False, readonly=True, lock=False) as database:
-                # Touching a page beyond the end of the file would kill the process.
-                if file.stat().st_size < (database.info()["last_pgno"] + 1) * database.stat()["psize"]:
-                    raise self._unreadable("it is truncated; copy or make it again")
-                with database.begin() as transaction:
-                    yield transaction
-        except (lmdb.Error, OSError) as error:
-            raise self._unreadable(str(error).removeprefix(f"{file}: ")) from error
+            with (self.path / "data.mdb" if self.path.is_dir() else self.path).open("rb") as file:
+                yield Tree(file)
+        except (struct.error, OverflowError) as error:
+            raise self._unreadable("it is damaged") from error
+        except (ValueError, OSError) as error:
+            raise self._unreadable(getattr(error, "strerror", error)) from error
 
 
 class LevelDB(Database):

@@ -9,7 +9,9 @@ from pathlib import Path
 import lmdb
 
 from caffe_core import FileError, ParameterError, Place, quote
-from caffe_data_layers.databases.reading import BYTES_AT_ONCE, import_plyvel
+from caffe_data_layers.databases.reading import import_plyvel
+
+BYTES_AT_ONCE = 4 << 20
 
 Put = Callable[[bytes, bytes], object]
 
