@@ -1,5 +1,6 @@
 """`.solverstate` files, in protobuf or HDF5. Our bookmarks stand where BVLC Caffe does not look."""
 
+import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from caffe_core import BlobProto, FileError, PackedBlobProto, Place, StoredBlob,
 BOOKMARK_VERSION = 1
 
 _LARGEST_MESSAGE = 2 << 30
+_SIGNS_OF_DAMAGE = (DecodeError, WeightsError, OSError, KeyError, ValueError, TypeError, RuntimeError, MemoryError)
 _FIELDS = {
     "iter": (1, "int32"),
     "learned_net": (2, "bytes"),
@@ -47,7 +49,9 @@ def read_state(path: StrPath) -> SolverState:
     place = Place(os.fspath(path))
     try:
         state = _read_hdf5(path) if h5py.is_hdf5(path) else _read_proto(path)
-    except (DecodeError, WeightsError, OSError, KeyError, ValueError, TypeError) as error:
+        if state.iteration < 0 or state.current_step < 0:
+            raise ValueError("a count is negative")
+    except _SIGNS_OF_DAMAGE as error:
         raise FileError(
             "this is not a whole .solverstate; to start from a .caffemodel, load it as weights", place
         ) from error
@@ -73,7 +77,7 @@ def _write_proto(path: Path, state: SolverState) -> None:
 
 def _read_proto(path: StrPath) -> SolverState:
     proto = _Proto.FromString(caffe_core.read_bytes(path, _LARGEST_MESSAGE))
-    if not proto.HasField("iter") or proto.iter < 0 or proto.current_step < 0:
+    if not proto.HasField("iter"):
         raise ValueError("there is no iteration")
     history = [caffe_core.decode_blob(BlobProto.FromString(blob)).array() for blob in proto.history]
     learned_net, bookmarks = os.fsdecode(proto.learned_net), list(proto.bookmarks)
@@ -81,7 +85,8 @@ def _read_proto(path: StrPath) -> SolverState:
 
 
 def _write_hdf5(path: Path, state: SolverState) -> None:
-    with h5py.File(path, "w") as file:
+    """In memory first, because the HDF5 library cannot recover from a full disk."""
+    with h5py.File(image := io.BytesIO(), "w") as file:
         file["iter"] = np.array([state.iteration], np.int32)
         file["current_step"] = np.array([state.current_step], np.int32)
         file["learned_net"] = np.array(os.fsencode(state.learned_net) + b"\0")  # Caffe reads a C string
@@ -91,6 +96,7 @@ def _write_hdf5(path: Path, state: SolverState) -> None:
         bookmarks.attrs["version"] = state.bookmark_version
         for rank, contents in enumerate(state.bookmarks):
             bookmarks[str(rank)] = np.frombuffer(contents, np.uint8)
+    path.write_bytes(image.getbuffer())
 
 
 def _read_hdf5(path: StrPath) -> SolverState:

@@ -1,4 +1,6 @@
+import resource
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from caffe_core import CaffeError, Net, WeightsError, parse_prototxt
+from caffe_core import CaffeError, FileError, Net, WeightsError, parse_prototxt
 from caffe_training import DivergenceError, Observer, Solver
 from caffe_training.solverstate import read_state, write_state
 from tests.building import feed, layer
@@ -215,3 +217,29 @@ def test_fine_tuning_lists_every_mismatch_or_starts_those_layers_afresh(project)
 def test_a_mistaken_solver_is_refused_before_any_step(project, fields, message):
     with pytest.raises(CaffeError, match=message):
         Solver(project.solver(**fields)).solve()
+
+
+@pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
+def test_a_snapshot_that_runs_out_of_room_leaves_the_earlier_one_whole(project, kind):
+    project.net()
+    solver = Solver(project.solver(snapshot_format=kind))
+    solver.snapshot()
+    earlier = {path: path.read_bytes() for path in Path().iterdir()}
+    handler, limits = signal.signal(signal.SIGXFSZ, signal.SIG_IGN), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        with pytest.raises(FileError, match=r"solverstate.*: cannot write the file: File too large$"):
+            solver.snapshot()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == earlier
+
+
+def test_a_state_with_a_damaged_group_is_refused(project):
+    project.net()
+    path = Solver(project.solver(snapshot_format="HDF5")).snapshot()
+    head, signature, rest = path.read_bytes().partition(b"SNOD")  # the root's entries come first
+    path.write_bytes(head + signature + rest.replace(signature, b"junk"))
+    with pytest.raises(FileError, match=r"not a whole \.solverstate"):
+        read_state(path)
