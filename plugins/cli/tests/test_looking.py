@@ -66,6 +66,11 @@ def test_summary_counts_a_shared_weight_once(caffe):
     assert row(caffe("summary", net).out, "Total") == ["Total", "3 layers", "9", "36", "72 B"]
 
 
+def test_summary_cuts_a_long_list_of_tops_short(caffe):
+    net = write(feed("row", 1, 26), layer("Slice", "cut", "row", " ".join("abcdefghijklmnopqrstuvwxyz")))
+    assert row(caffe("summary", net).out, "cut")[2] == "1x1, 1x1, 1x1, 1x1 and 22 more"
+
+
 def test_names_stay_text_in_a_table(caffe):
     assert r"<b>[red]&amp;\N\x1b[0m</b>" in caffe("summary", write(feed(AWKWARD, 1))).out
 

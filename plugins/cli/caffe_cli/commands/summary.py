@@ -1,12 +1,13 @@
 """`caffe summary`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import caffe_core
 from caffe_cli import options, terminal
 from caffe_core import hookimpl
 
 _FLOAT_BYTES = 4
+_MOST_TOPS = 4
 
 
 def summary(
@@ -22,10 +23,16 @@ def summary(
     for node, cost in caffe_core.costs(graph, options.input_shapes(shape)).items():
         figures = (cost.weight_bytes // _FLOAT_BYTES, 2 * cost.multiply_adds, cost.weight_bytes + cost.activation_bytes)
         totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
-        rows.append((node.name, node.type, ", ".join(map(terminal.size_text, cost.top_shapes)), *_cells(*figures)))
+        rows.append((node.name, node.type, _tops(cost.top_shapes), *_cells(*figures)))
     headings = ("Layer", "Type", "Tops", ">Parameters", ">FLOPs", ">Memory")
     terminal.table(headings, rows, total=("Total", f"{len(rows):,} layers", "", *_cells(*totals)))
     terminal.say("FLOPs are two for each multiply-add of a matrix product. Memory is fp32 weights and new blobs.")
+
+
+def _tops(shapes: Sequence[tuple[int, ...]]) -> str:
+    """Cut short, since every row is padded to the widest."""
+    rest = len(shapes[_MOST_TOPS:])
+    return ", ".join(map(terminal.size_text, shapes[:_MOST_TOPS])) + (f" and {rest:,} more" if rest else "")
 
 
 def _cells(parameters: int, flops: int, memory: int) -> tuple[str, str, str]:
