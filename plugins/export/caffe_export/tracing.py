@@ -49,6 +49,8 @@ def trace(net: Net, sizes: Sizes) -> onnx.ModelProto:
     model.graph.outputs[:] = [by_name[names[value]] for value in graph.outputs.values()]
     _name_axes(model.graph, dict(zip(sizes.axes, model.graph.inputs, strict=True)), sizes)
     with _quiet():
+        optimizer.fold_constants(model)
+        _keep_epsilons(model.graph)
         optimizer.optimize(model)
     for node in model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which would give away the user's paths
@@ -127,6 +129,14 @@ def _rename(graph: ir.Graph, values: Mapping[str, ir.Value]) -> None:
             value.name = f"{value.name}_"
     for name, value in values.items():
         value.name = name
+
+
+def _keep_epsilons(graph: ir.Graph) -> None:
+    """The optimiser drops an Add of anything near 0, and with it the guard of a division. It leaves Sum alone."""
+    for node in graph:
+        constants = (ir.convenience.get_const_tensor(value) for value in node.inputs if value and node.op_type == "Add")
+        if any(each is not None and each.size == 1 and 0 < abs(each.numpy().item()) < 1e-6 for each in constants):
+            node.op_type = "Sum"
 
 
 def _name_axes(graph: ir.Graph, inputs: Mapping[str, ir.Value], sizes: Sizes) -> None:

@@ -82,6 +82,11 @@ def test_blobs_that_are_one_tensor_keep_a_name_each():
     assert {name: top.tolist() for name, top in run(x=torch.ones(2)).items()} == {"p": [1, 1], "q": [1, 1]}
 
 
+def test_a_tiny_epsilon_is_not_optimised_away():
+    to_onnx(net_of(feed("x", 1, 2), layer("Normalize", "unit", "x")), "model.onnx", fixed=True)
+    assert run(x=torch.zeros(1, 2))["unit"].tolist() == [[0, 0]]
+
+
 @pytest.mark.parametrize(
     "settings",
     ["code_type: CENTER_SIZE keep_top_k: 5 nms_param { top_k: 8 }", "share_location: false code_type: CORNER_SIZE"],
