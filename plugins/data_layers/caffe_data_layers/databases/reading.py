@@ -57,16 +57,22 @@ class LMDB(Database):
 
 class LevelDB(Database):
     def keys(self) -> Iterator[bytes]:
-        with self._reading() as database:
-            yield from database.iterator(include_value=False, fill_cache=False)
+        return (cursor.key() for cursor in self._walk())
 
     def values(self, first_row: int = 0) -> Iterator[bytes]:
-        with self._reading() as database:
-            yield from islice(database.iterator(include_key=False, fill_cache=False), first_row, None)
+        return (cursor.value() for cursor in islice(self._walk(), first_row, None))
 
     def look_up(self, keys: Sequence[bytes]) -> Iterator[bytes]:
         with self._reading() as database:
-            yield from map(database.get, keys)
+            yield from (database.get(key, verify_checksums=True) for key in keys)
+
+    def _walk(self) -> Iterator[Any]:
+        """A cursor at each record in turn. plyvel's usual iterator takes damage at the end for the end."""
+        with self._reading() as database, database.raw_iterator(verify_checksums=True, fill_cache=False) as cursor:
+            cursor.seek_to_first()
+            while cursor.valid():
+                yield cursor
+                cursor.next()
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
@@ -79,10 +85,10 @@ class LevelDB(Database):
                         Path(private, file.name).symlink_to(file.resolve())
                     else:
                         shutil.copyfile(file, Path(private, file.name))
-                with plyvel.DB(private, max_open_files=100) as database:
+                with plyvel.DB(private, max_open_files=100, paranoid_checks=True) as database:
                     yield database
         except (plyvel.Error, OSError) as error:
-            raise self._unreadable(error) from error
+            raise self._unreadable(leveldb_reason(error)) from error
 
 
 def find_database(path: Path) -> Database:
@@ -102,3 +108,9 @@ def import_plyvel() -> ModuleType:
         raise FileError("LevelDB needs plyvel: pip install plyvel") from error
     module: ModuleType = plyvel
     return module
+
+
+def leveldb_reason(error: Exception) -> str:
+    """plyvel gives its messages as bytes."""
+    first = error.args[0] if error.args else None
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(error)

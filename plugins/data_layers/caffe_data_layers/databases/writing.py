@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 
 from caffe_core import FileError, ParameterError, Place, quote
-from caffe_data_layers.databases.reading import import_plyvel
+from caffe_data_layers.databases.reading import import_plyvel, leveldb_reason
 
 BYTES_AT_ONCE = 4 << 20
 
@@ -69,4 +69,4 @@ def _leveldb(path: Path) -> Iterator[Put]:
         with closing(plyvel.DB(str(path), create_if_missing=True)) as database:
             yield database.put
     except plyvel.Error as error:
-        raise OSError(str(error)) from error
+        raise OSError(leveldb_reason(error)) from error
