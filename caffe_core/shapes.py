@@ -18,9 +18,11 @@ def axis_of(shape: Shape, axis: int, field: str = "axis") -> int:
 
 
 def require_axes(shape: Shape, *names: str) -> None:
-    """Refuses a bottom that lacks one axis for each name."""
+    """Refuses a bottom that lacks one axis for each name, or is empty along any but the first."""
     if len(shape) != len(names):
         raise ShapeError(f"needs a bottom with {len(names)} axes ({', '.join(names)}), not of shape {shape}")
+    if 0 in shape[1:]:
+        raise ShapeError(f"a bottom of shape {shape} has no {names[shape.index(0, 1)]}")
 
 
 def within_limits(shape: Shape, what: str) -> Shape:

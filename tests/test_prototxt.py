@@ -106,6 +106,7 @@ def test_a_float_beyond_fp32_is_infinite_as_in_caffe():
         ("leaf: 3", r"leaf is a block; write leaf \{"),
         ("text { }", "text is not a block"),
         (r'text: "C:\Users\me"', r"bad escape; write a backslash as \\\\"),
+        ('text: "open', "a string has no closing quote on its line"),
         ("whole = 3", "a field is written as name: value"),
         ("leaf { >", 'found ">"'),
         ("whole:", "found the end of the file"),

@@ -28,7 +28,6 @@ _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4
 _LETTER_ESCAPES = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _CLOSERS = {"{": "}", "<": ">"}
 _HINTS = {
-    r"[\"']$": "the string has no closing quote on its line",
     r"[“”‘’„]": "use straight quotes around a string",  # noqa: RUF001
     r"/": "a comment starts with #",
     r"[}>]": "this brace closes nothing; there may be one too many above",
@@ -132,6 +131,8 @@ class _Parser:
             raise self.error(r"the string has a bad escape; write a backslash as \\", line) from error
 
     def unexpected(self, expected: str, hint: str = "") -> FileError:
+        if self.token in ('"', "'"):
+            return self.error("a string has no closing quote on its line")
         hint = hint or next((hint for pattern, hint in _HINTS.items() if re.match(pattern, self.token)), "")
         found = quote(self.token) if self.token else "the end of the file"
         return self.error(f"expected {expected}, found {found}" + (f"; {hint}" if hint else ""))

@@ -13,7 +13,7 @@ from caffe_detection.common.boxes import around, grid
 REMEMBERED_SIZES = 16
 
 
-class PriorBoxParams(Params):
+class PriorBoxParams(Params, allow_inf_nan=False):
     min_size: list[PositiveFloat] = Field(description="The sides of square boxes, in pixels. Fractions are dropped.")
     max_size: list[PositiveFloat] = Field([], description="Each adds a square of side sqrt(min_size * max_size).")
     aspect_ratio: list[PositiveFloat] = Field([], description="Each adds a box of this width over height.")
@@ -38,8 +38,6 @@ class PriorBoxParams(Params):
             raise ValueError("give one max_size for each min_size, or none")
         if any(most <= least for least, most in zip(self.min_size, self.max_size, strict=False)):
             raise ValueError("each max_size must be above its min_size")
-        if not all(map(math.isfinite, [*self.min_size, *self.max_size])):
-            raise ValueError("min_size and max_size must be finite")
         if len(self.variance) not in (0, 1, 4):
             raise ValueError(f"give one variance or four, not {len(self.variance)}")
         return self

@@ -9,7 +9,7 @@ from caffe_core import LayerClass, Params, hookimpl
 from caffe_detection.common.proposing import Proposing, Rules, anchors
 
 
-class ProposalParams(Params):
+class ProposalParams(Params, allow_inf_nan=False):
     feat_stride: PositiveInt = Field(16, description="The image's pixels for each cell of the map.")
     base_size: PositiveInt = Field(16, description="The side of a square anchor at scale 1.")
     min_size: NonNegativeInt = Field(16, description="A box with a shorter side, before scaling, gets score 0.")

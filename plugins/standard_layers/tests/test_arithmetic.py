@@ -164,3 +164,8 @@ def test_labels_with_their_axes_in_another_order_are_refused_as_in_caffe(labels)
     loss = layer("SoftmaxWithLoss", "loss", "x label", settings="softmax_param { axis: 2 }")
     with pytest.raises(CaffeError, match="must agree in their first axis"):
         net_of(feed("x", 2, 3, 4), feed("label", *labels), loss)
+
+
+def test_an_image_without_channels_is_refused():
+    with pytest.raises(CaffeError, match=r"a bottom of shape \(1, 0, 4, 4\) has no channels"):
+        through("Pooling", "pooling_param { kernel_size: 2 }", torch.zeros(1, 0, 4, 4))
