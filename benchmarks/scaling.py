@@ -1,6 +1,7 @@
 """Whether time and memory grow in proportion to a net: python -m benchmarks.scaling [FORM ...]
 
 Each net is measured in a new process, in processor time. With ten times the layers, a ratio near 10 is in proportion.
+A ratio can be two or three times that, since only the large net sets off the full sweeps of the garbage collector.
 """
 
 import contextlib
