@@ -1,13 +1,15 @@
 """Times a forward pass through `import caffe` and `caffe.dnn` beside the same pass through caffe_core, turn about."""
 
 import argparse
+import time
+import timeit
 
 import torch
 
 import caffe
 import caffe_core
 from benchmarks import zoo
-from benchmarks.timing import print_header, print_row, race, timer
+from benchmarks.timing import print_header, print_row, race
 from caffe import dnn
 
 
@@ -27,7 +29,8 @@ def compare(model: zoo.Model, rounds: int) -> None:
         stand_in.forward()
 
     passes = {"core": lambda: core.forward(**{name: image}), "pycaffe": through_pycaffe, "dnn": through_dnn}
-    times = race({way: timer(work) for way, work in passes.items()}, rounds)
+    # The gaps are smaller than what other processes add to the clock on the wall.
+    times = race({way: timeit.Timer(work, timer=time.process_time).timeit for way, work in passes.items()}, rounds)
     others = (f"{times[way]:.3g} ({times[way] / times['core'] - 1:+.1%})" for way in ("pycaffe", "dnn"))
     print_row(model.name, times["core"], *others)
 

@@ -90,9 +90,13 @@ def _in_onnx_form(net: Net, node: Node) -> Node:
     ready = kind(node.layer.params, node.layer.context)
     ready.data_dependent = False
     # The module sets its layers up again at its first call, which would be traced too.
-    members: dict[str, Any] = {"type_name": kind.type_name, "setup": lambda layer: vars(layer).update(vars(ready))}
+    members: dict[str, Any] = {"type_name": kind.type_name, "setup": lambda layer: _adopt(layer, ready)}
     stand_in = type(kind.__name__, (kind,), members | ({"forward": form} if form else {}))
     return replace(node, layer=stand_in(ready.params, ready.context))
+
+
+def _adopt(layer: object, ready: object) -> None:
+    vars(layer).update(vars(ready))
 
 
 def _convert(net: Net, graph: Graph, examples: tuple[torch.Tensor, ...], free: tuple[object, ...] | None) -> ir.Model:
