@@ -93,7 +93,9 @@ def main() -> None:
     arguments = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with TemporaryDirectory() as scratch, context.Manager() as manager:
-        models = [replace(each, weights=copy(each.weights, Path(scratch, each.name))) for each in zoo.models(arguments)]
+        models = [
+            replace(each, weights=Path(copy(each.weights, f"{scratch}/{each.name}"))) for each in zoo.models(arguments)
+        ]
         cases = list(itertools.product(models, arguments.precisions, arguments.batches))
         shared = (arguments.compile, manager.Barrier(len(cases)), manager.Lock())
         with context.Pool(len(cases)) as pool:

@@ -13,6 +13,7 @@ from tests.corpus import cases, recorded_arrays, under
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+RECORDED = [*cases("layers"), *cases("nets"), *cases("forks")] if torch.cuda.is_available() else []
 WIDE = (
     feed("x", 8, 256, 16, 16),
     layer("Convolution", "conv", "x", settings="convolution_param { num_output: 256 kernel_size: 3 }"),
@@ -187,7 +188,7 @@ def test_dropout_draws_anew_at_each_replay_and_its_gradient_follows():
 
 
 @on_gpu
-@pytest.mark.parametrize("case", [*cases("layers"), *cases("nets"), *cases("forks")])
+@pytest.mark.parametrize("case", RECORDED)
 def test_no_layer_waits_for_the_device_so_every_recorded_net_replays_as_a_graph(case, tmp_path, monkeypatch):
     monkeypatch.chdir(case.unpack(tmp_path))
     weights, replays, replay = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -46,13 +47,13 @@ def calibrated(setup: Setup, samples: Samples) -> tuple[Setup, dict[str, float]]
 
 
 def _as_batches(graph: Graph, samples: Samples) -> list[Batch]:
-    is_one = isinstance(samples, Tensor | np.ndarray | Mapping) or not isinstance(samples, Iterable)
-    batches = [samples] if is_one else list(samples)  # type: ignore[arg-type]
+    is_one = isinstance(samples, Tensor | np.ndarray | Mapping)
+    batches: list[Any] = list(samples) if isinstance(samples, Iterable) and not is_one else [samples]
     if not batches:
-        raise InputError("samples is empty")
+        raise InputError("there are no samples")
     if len(graph.inputs) != 1 and not all(isinstance(batch, Mapping) for batch in batches):
         raise InputError(f"each batch of samples must be a mapping with the keys {quote_all(graph.inputs)}")
-    return [batch if isinstance(batch, Mapping) else dict.fromkeys(graph.inputs, batch) for batch in batches]  # type: ignore[arg-type]
+    return [batch if isinstance(batch, Mapping) else dict.fromkeys(graph.inputs, batch) for batch in batches]
 
 
 def _trial(

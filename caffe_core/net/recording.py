@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from caffe_core.net.launch import launcher
 from caffe_core.net.plan import Target
 from caffe_core.net.program import Program, Watcher
 
+T = TypeVar("T")
 Gradients = Sequence[Tensor | None]
 
 # A graph keeps the memory of its pass to itself, so a pass with more blobs than this share of the device's is not one.
@@ -120,7 +121,7 @@ def graphed_recorder(
     return run
 
 
-def _as_it_is(result: Any) -> Any:
+def _as_it_is(result: T) -> T:
     return result
 
 

@@ -3,6 +3,7 @@
 These are half-private operators of torch's own compiler. Only this module names them.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -22,7 +23,7 @@ _ops = torch.ops.mkldnn
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, by the faster library."""
-    if not _is_worth_a_call(weight, x.shape[:-1].numel()):
+    if not _is_worth_a_call(weight, math.prod(x.shape[:-1])):
         return functional.linear(x, weight, bias)
     product: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
     return product.view(*x.shape[:-1], len(weight))

@@ -86,7 +86,7 @@ def test_a_large_inner_product_after_a_residual_block(batch, tmp_path):
 
 @pytest.mark.parametrize(
     ("samples", "message"),
-    [([], "empty"), (np.full((1, 1, 28, 28), np.nan), '"data" holds NaN')],
+    [([], "no samples"), (np.full((1, 1, 28, 28), np.nan), '"data" holds NaN')],
 )
 def test_useless_samples_are_refused(samples, message):
     with pytest.raises(CaffeError, match=message):

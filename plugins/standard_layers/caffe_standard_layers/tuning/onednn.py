@@ -98,7 +98,7 @@ def convolution_on_bytes(job: Filters, codings: Codings, shape: Shape) -> Kernel
         total = (
             total.clone(memory_format=torch.channels_last) if total is residual else channels_last(total, total.dtype)
         )
-        summing = (*((other.scale, other.zero) if top else (1.0, 0)), "sum", None, post_op, [], "")
+        summing: tuple[Any, ...] = (*((other.scale, other.zero) if top else (1.0, 0)), "sum", None, post_op, [], "")
         return finish(_byte_ops.qconv2d_pointwise.binary(images, *filters, total, *output, *summing), None, remaining)
 
     return run

@@ -21,7 +21,7 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
     size = shape[2:]
     if not windows.suit_torch(size):
         return windows.maximum
-    if triton_serves(device) and math.prod(shape):
+    if triton_serves(device) and 0 not in shape:
         from caffe_standard_layers.tuning.gpu import windows as on_gpu
 
         if math.prod(windows.kernel) <= on_gpu.LARGEST_WINDOW:
