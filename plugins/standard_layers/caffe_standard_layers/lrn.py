@@ -13,7 +13,7 @@ from caffe_standard_layers.common.engine import Engine
 
 
 class LRNParams(Params):
-    local_size: int = Field(5, gt=0, description="The window's length in channels, or its side; odd.")
+    local_size: int = Field(5, gt=0, lt=2**15, description="The window's length in channels, or its side; odd.")
     alpha: float = Field(1, description="The factor of the mean square.")
     beta: float = Field(0.75, description="The exponent.")
     k: float = Field(1, description="The constant, across channels. Within a channel it is always 1.")

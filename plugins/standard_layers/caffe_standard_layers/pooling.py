@@ -1,10 +1,10 @@
 """The maximum or the average of each window."""
 
 from functools import partial
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from caffe_core import (
@@ -28,15 +28,17 @@ from caffe_standard_layers.common.windows import Method, Windows
 from caffe_standard_layers.tuning import poolings
 from caffe_standard_layers.tuning.kernels import BySize, Kernel
 
+Size = Annotated[int, Field(gt=0, le=2**30)]  # torch lays windows out in 32 bits
+
 
 class PoolingParams(Params):
     pool: Method = Field("MAX", description="STOCHASTIC samples in training, and weights by value otherwise.")
-    kernel_size: PositiveInt | None = Field(None, description="The window's height and width.")
-    kernel_h: PositiveInt | None = Field(None, description="With kernel_w, in place of kernel_size.")
-    kernel_w: PositiveInt | None = Field(None, description="With kernel_h, in place of kernel_size.")
-    stride: PositiveInt = Field(1, description="The step between windows.")
-    stride_h: PositiveInt | None = Field(None, description="With stride_w, in place of stride.")
-    stride_w: PositiveInt | None = Field(None, description="With stride_h, in place of stride.")
+    kernel_size: Size | None = Field(None, description="The window's height and width.")
+    kernel_h: Size | None = Field(None, description="With kernel_w, in place of kernel_size.")
+    kernel_w: Size | None = Field(None, description="With kernel_h, in place of kernel_size.")
+    stride: Size = Field(1, description="The step between windows.")
+    stride_h: Size | None = Field(None, description="With stride_w, in place of stride.")
+    stride_w: Size | None = Field(None, description="With stride_h, in place of stride.")
     pad: NonNegativeInt = Field(0, description="Padding on every side; less than the kernel.")
     pad_h: NonNegativeInt | None = Field(None, description="With pad_w, in place of pad.")
     pad_w: NonNegativeInt | None = Field(None, description="With pad_h, in place of pad.")

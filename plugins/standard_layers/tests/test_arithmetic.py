@@ -144,6 +144,8 @@ def test_slice_into_eltwise_max_is_right_after_a_fused_convolution(device):
         ("Pooling", "pooling_param { kernel_size: 2 global_pooling: true }", "give one of"),
         ("Pooling", "pooling_param { kernel_size: 9 }", "too large"),
         ("Pooling", "pooling_param { kernel_size: 2 round_mode: CEIL ceil_mode: false }", "disagree"),
+        ("Pooling", "pooling_param { kernel_size: 2 stride: 4294967295 }", "stride must be less than"),
+        ("LRN", "lrn_param { local_size: 4294967295 }", "local_size must be less than"),
         ("LRN", "lrn_param { local_size: 4 }", "local_size must be odd, not 4"),
         ("Reshape", "reshape_param { shape { dim: [-1, -1] } }", "-1 only once"),
         ("Reshape", "reshape_param { shape { dim: [1, 2, 4, 4, 0] } }", "no axis to copy"),
