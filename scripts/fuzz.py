@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import atheris  # type: ignore[import-untyped]
+import atheris
 import numpy as np
 
 import caffe_core
