@@ -1,10 +1,14 @@
 """Batch normalisation, without the scale and shift that a Scale layer adds."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from caffe_core import (
+    Activation,
     ChannelAffine,
     Layer,
     LayerClass,
@@ -74,7 +78,7 @@ class BatchNorm(Layer[BatchNormParams]):
     ) -> Tensor:
         """Normalises by the batch's own statistics, and adds them to the stored sums."""
         if not bottom.numel():
-            return bottom
+            return bottom.clone()
         batch = bottom if bottom.ndim > 1 else bottom[:, None]
         mean, variance = means.new_zeros(2, len(means))
         if batch.numel() > len(means):
@@ -104,7 +108,13 @@ def _join_with_scale(plan: Plan) -> None:
         if layer.stateful and later and isinstance(later.layer, Scale) and type(later.layer).forward is Scale.forward:
             rank, scale = len(plan.shapes[step.outputs[0]]), later.nodes[0]
             if rank > 1 and len(scale.bottoms) == 1 == len(scale.weights[0].shape) == later.layer.params.axis % rank:
-                plan.fuse([step, later], layer.normalise_batch, [*step.inputs, *later.inputs[1:]])
+                joined = plan.fuse([step, later], layer.normalise_batch, [*step.inputs, *later.inputs[1:]])
+                if (last := plan.next_step(joined)) and plan.trait(last) == Activation("relu"):
+                    plan.fuse([joined, last], partial(_rectified, joined.run), joined.inputs)
+
+
+def _rectified(normalise: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    return normalise(*inputs).relu_()  # the normalisation's gradient does not need its top
 
 
 @hookimpl

@@ -40,8 +40,8 @@ def test_a_residual_block_is_two_steps(device):
     assert steps_of(net) == ["a BatchNorm Scale ReLU", "b Bias sum y"]
 
 
-def test_batch_norm_and_scale_are_one_step_in_training():
-    assert steps_of(fashion(phase="train"))[:4] == ["data", "conv1", "conv1/bn conv1/scale", "conv1/relu"]
+def test_batch_norm_scale_and_relu_are_one_step_in_training():
+    assert steps_of(fashion(phase="train"))[:3] == ["data", "conv1", "conv1/bn conv1/scale conv1/relu"]
 
 
 def test_the_plain_plan_has_a_step_for_each_layer():
