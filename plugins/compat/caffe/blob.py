@@ -4,6 +4,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol, SupportsIndex
 
 import numpy as np
@@ -27,15 +28,20 @@ class Mirror:
 
     def __init__(self) -> None:
         self._memory = torch.empty(0, dtype=torch.float32)
-        self._lent: Callable[[], Floats | None] = lambda: None
+        self._shaped = self._memory
+        self._lent: weakref.ref[Floats] | None = None
         self._source: Callable[[], Tensor] | None = None
         self.touched = False
         """Whether the user has had a view since the values last changed, and so may have edited them."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The views that are out belong to the original."""
+        return vars(self) | {"_lent": None, "_shaped": torch.empty(0, dtype=torch.float32)}
+
     def view(self, shape: Shape) -> Floats:
         self.tensor(shape)
         # Every view has this array as its base, so it lives just as long as any of them.
-        if (lent := self._lent()) is None:
+        if (lent := self._lent() if self._lent else None) is None:
             lent = self._memory.numpy()
             self._lent = weakref.ref(lent)
         self.touched = True
@@ -47,22 +53,24 @@ class Mirror:
 
     def follow(self, source: Callable[[], Tensor]) -> None:
         """The values have changed, and `source` gives the new ones."""
-        self._source, self.touched = source, self._lent() is not None
+        self._source, self.touched = source, self._lent is not None and self._lent() is not None
         if self.touched:
             self._fetch()
 
     def _fetch(self) -> None:
-        if source := self._source:
-            values, self._source = source(), None
-            self._fitted(tuple(values.shape)).copy_(values)
+        if self._source:
+            values = self._source()
+            self._fitted(values.shape).copy_(values)
+            self._source = None
 
     def _fitted(self, shape: Shape) -> Tensor:
         """As in Caffe, the contents survive while they fit; larger memory starts as zeros."""
-        count = math.prod(shape)
-        if count > len(self._memory):
+        if shape != self._shaped.shape:
             with torch.inference_mode(False):
-                self._memory, self._lent = torch.zeros(count, dtype=torch.float32), lambda: None
-        return self._memory[:count].view(shape)
+                if (count := math.prod(shape)) > self._memory.numel():
+                    self._memory, self._lent = torch.zeros(count, dtype=torch.float32), None
+                self._shaped = self._memory[:count].view(shape)
+        return self._shaped
 
 
 class Dimensions(tuple[int, ...]):
@@ -122,4 +130,4 @@ def _fixed(sizes: tuple[SupportsIndex, ...]) -> Callable[[], Shape]:
     shape = tuple(map(operator.index, sizes))
     if min(shape, default=0) < 0:
         raise ShapeError(f"a blob cannot have shape {shape}")
-    return lambda: shape
+    return partial(tuple, shape)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from caffe.blob import Floats
 from caffe.proto import caffe_pb2 as caffe_pb2
 from caffe_cli.images import read_image
-from caffe_core import InputError, ParameterError, StrPath, quote, quote_all
+from caffe_core import FileError, InputError, ParameterError, StrPath, quote, quote_all
 
 _LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)  # ITU-R BT.709, as in scikit-image
 _INTERPOLATIONS = {0: "nearest-exact", 1: "bilinear"}
@@ -21,6 +21,10 @@ _INTERPOLATIONS = {0: "nearest-exact", 1: "bilinear"}
 
 class BadValueError(InputError, ValueError):
     """pycaffe raises `ValueError` for this, and programs catch it."""
+
+
+class UnreadableImageError(FileError, OSError):
+    """pycaffe raises `IOError` for this, and programs catch it."""
 
 
 def blobproto_to_array(blob: Any, return_diff: bool = False) -> NDArray[np.float64]:
@@ -62,7 +66,10 @@ def datum_to_array(datum: Any) -> NDArray[Any]:
 
 def load_image(filename: StrPath, color: bool = True) -> Floats:
     """Values from 0 to 1, as (height, width, 3) in RGB or as (height, width, 1)."""
-    image = read_image(Path(filename), grey=False).astype(np.float32) / 255
+    try:
+        image = read_image(Path(filename), grey=False).astype(np.float32) / 255
+    except FileError as error:
+        raise UnreadableImageError(error.fact, error.place) from error.__cause__
     return np.asarray(image if color else image @ _LUMINANCE[:, None], np.float32)
 
 

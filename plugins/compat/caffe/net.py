@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-import caffe_core
-from caffe import TEST, TRAIN, settings, weights
+from caffe import TEST, TRAIN, files, settings, weights
+from caffe.batches import copied, in_batches, joined
 from caffe.blob import Blob, Blobs, Floats
-from caffe.passes import Passes
+from caffe.locks import Lock
+from caffe.passes import Callback, Passes
 from caffe.python_layer import Python
-from caffe.splits import Listed, with_splits
-from caffe.weights import require_file
-from caffe_core import InputError, ParameterError, StrPath, UnknownNameError, did_you_mean, quote, quote_all
+from caffe.splits import SplitNet
+from caffe_core import (
+    InputError,
+    Node,
+    ParameterError,
+    Phase,
+    StrPath,
+    UnknownNameError,
+    did_you_mean,
+    quote,
+    quote_all,
+)
 
 Names = Iterable[str] | None
-Callback = Callable[[int], object]
 
-_PHASES = {TRAIN: "train", TEST: "test"}
+_PHASES: dict[int, Phase] = {TRAIN: "train", TEST: "test"}
 
 
 @dataclass
@@ -50,90 +56,88 @@ class Net:
         if phase not in _PHASES:
             raise ParameterError(f"the phase is caffe.TRAIN or caffe.TEST, not {phase!r}")
         for path in filter(None, (prototxt, weights)):
-            require_file(path)
-        state: dict[str, Any] = {"phase": _PHASES[phase], "level": level, "stages": stages or ()}
-        self._front(caffe_core.Net(prototxt, device=settings.device(), registry=settings.registry(), **state))
+            files.require_file(path)
+        options = {"device": settings.device(), "registry": settings.registry()}
+        self._front(Passes(SplitNet(prototxt, phase=_PHASES[phase], level=level, stages=stages or (), **options)))
         if weights is not None:
             self.copy_from(weights)
 
     @classmethod
-    def _of_solver(cls, core: caffe_core.Net) -> Self:
-        """The solver's own passes go through this net's blobs too."""
+    def _running(cls, passes: Passes) -> Self:
         net = cls.__new__(cls)
-        net._front(core)
-        everything = range(len(net._listed))
-        vars(core).update(
-            forward=partial(net._run_forward, everything), backward=partial(net._run_backward, everything)
-        )
+        net._front(passes)
         return net
 
-    def _front(self, core: caffe_core.Net) -> None:
-        self._core, self._passes, self._listed = core, Passes(core), list(with_splits(core.graph))
-        self._callbacks: dict[str, list[Callback]] = defaultdict(list)
-        self._layer_names = [layer.name for layer in self._listed]
-        self.layers: list[Any] = [self._shown(layer) for layer in self._listed]
-        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
-        self.params = OrderedDict(
-            (name, layer.blobs) for name, layer in zip(self._layer_names, self.layers, strict=True) if layer.blobs
+    def _front(self, passes: Passes) -> None:
+        self._core, self._passes, self._lock, nodes = passes.net, passes, Lock(), passes.net.graph.nodes
+        self._layer_names, self._blob_names = [node.name for node in nodes], list(passes.blobs)
+        self.layers: list[Any] = [self._shown(node) for node in nodes]
+        named = list(zip(self._layer_names, self.layers, strict=True))
+        self.layer_dict = OrderedDict(named)
+        self.params = OrderedDict((name, layer.blobs) for name, layer in named if layer.blobs)
+        self.top_names = OrderedDict((node.name, list(node.definition.fields.top)) for node in nodes)
+        self.bottom_names = OrderedDict((node.name, list(node.definition.fields.bottom)) for node in nodes)
+        self.blobs: OrderedDict[str, Blob] = OrderedDict(passes.blobs)
+        self.blob_loss_weights = OrderedDict(
+            pair for node in nodes for pair in zip(node.definition.fields.top, node.loss_weights, strict=False)
         )
-        self.top_names = OrderedDict((layer.name, layer.tops) for layer in self._listed)
-        self.bottom_names = OrderedDict((layer.name, layer.bottoms) for layer in self._listed)
-        self.blobs: OrderedDict[str, Blob] = OrderedDict()
-        self.blob_loss_weights: OrderedDict[str, float] = OrderedDict()
-        for layer in self._listed:
-            for top, loss_weight in zip(layer.tops, layer.loss_weights, strict=True):
-                self.blobs[top] = self._passes.blobs[top] if layer.node else self.blobs[layer.bottoms[0]]
-                self.blob_loss_weights[top] = loss_weight
-        self._blob_names = list(self.blobs)
-        self.inputs = [top for layer in self._listed if layer.type == "Input" for top in layer.tops]
-        split_losses = [layer.tops[0] for layer in self._listed if not layer.node and layer.loss_weights[0]]
-        self.outputs = sorted([*core.outputs, *split_losses])
+        self.inputs = [top.name for node in nodes if node.type == "Input" for top in node.tops]
+        self.outputs = list(self._core.outputs)
 
-    def _shown(self, layer: Listed) -> Any:
-        if layer.node and isinstance(layer.node.layer, Python):
-            shown: Any = layer.node.layer.users
+    def _shown(self, node: Node) -> Any:
+        if isinstance(node.layer, Python):
+            shown: Any = node.layer.users
         else:
-            shown = BuiltInLayer(layer.type, Blobs(Blob() for _ in (layer.node.weights if layer.node else ())))
+            shown = BuiltInLayer(node.type, Blobs(Blob() for _ in node.weights))
         for index, blob in enumerate(shown.blobs):
-            weights.bind(blob, self._core, layer.name, index)
+            weights.bind(blob, self._core, node.name, index)
         return shown
+
+    def __getstate__(self) -> dict[str, Any]:
+        weights.upload()
+        return vars(self)
 
     def forward(
         self, /, blobs: Names = None, start: str | None = None, end: str | None = None, **inputs: ArrayLike
     ) -> dict[str, Floats]:
         """Runs from layer `start` to layer `end`. Gives views of the outputs, or of `end`'s tops, and of `blobs`."""
-        self._fill(inputs, self.inputs, "data", "input")
-        self._forward(self._position(start, 0), self._position(end, len(self.layers) - 1))
-        names = self.outputs if end is None else self.top_names[end]
-        return {name: self.blobs[name].data for name in (*names, *(blobs or ()))}
+        with self._lock:
+            self._fill(inputs, self.inputs, "data", "input")
+            self._forward(self._position(start, 0), self._position(end, len(self.layers) - 1))
+            names = self.outputs if end is None else self.top_names[end]
+            return {name: self.blobs[name].data for name in (*names, *(blobs or ()))}
 
     def backward(
         self, /, diffs: Names = None, start: str | None = None, end: str | None = None, **top_diffs: ArrayLike
     ) -> dict[str, Floats]:
         """Goes back from `start` to `end`. Gives the diffs of the inputs, or of `end`'s bottoms, and of `diffs`."""
-        self._fill(top_diffs, self.outputs, "diff", "output")
-        self._backward(self._position(start, len(self.layers) - 1), self._position(end, 0))
-        names = self.inputs if end is None else self.bottom_names[end]
-        return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
+        with self._lock:
+            self._fill(top_diffs, self.outputs, "diff", "output")
+            self._backward(self._position(start, len(self.layers) - 1), self._position(end, 0))
+            names = self.inputs if end is None else self.bottom_names[end]
+            return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
 
     def forward_all(self, /, blobs: Names = None, **inputs: ArrayLike) -> dict[str, Floats]:
-        """`forward` on any number of rows, a batch at a time. Gives copies."""
-        return _joined([_copied(self.forward(blobs, None, None, **batch)) for batch in self._batch(inputs)], inputs)
+        """`forward` on any number of rows, a batch at a time. Gives copies, so threads may share the net."""
+        with self._lock:
+            tops = [copied(self.forward(blobs, None, None, **batch)) for batch in self._batch(inputs)]
+        return joined(tops, inputs)
 
     def forward_backward_all(
         self, /, blobs: Names = None, diffs: Names = None, **arrays: ArrayLike
     ) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """The same with `backward` after each batch. `arrays` are the inputs, and the outputs' diffs."""
         tops, gradients = [], []
-        for batch in self._batch(arrays):
-            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
-            tops.append(_copied(self.forward(blobs, None, None, **inputs)))
-            gradients.append(_copied(self.backward(diffs, None, None, **batch)))
-        return _joined(tops, arrays), _joined(gradients, arrays)
+        with self._lock:
+            for batch in self._batch(arrays):
+                inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+                tops.append(copied(self.forward(blobs, None, None, **inputs)))
+                gradients.append(copied(self.backward(diffs, None, None, **batch)))
+        return joined(tops, arrays), joined(gradients, arrays)
 
     def reshape(self) -> None:
         """Gives every blob the shape that follows from the inputs', without a pass."""
-        self._passes.reshape()
+        self._passes.blobs.reshape()
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Each pass takes the next batch of these, going round. Float32 arrays are not copied."""
@@ -146,7 +150,7 @@ class Net:
         if not rows or rows % size or len(arrays[1]) != rows:
             raise InputError(f"takes a multiple of {size} items and as many labels, not {rows} and {len(arrays[1])}")
         batches = zip(*(torch.from_numpy(array).split(size) for array in arrays), strict=True)
-        self._passes.batches = cycle([dict(zip(names, batch, strict=True)) for batch in batches])
+        self._passes.batches = deque(dict(zip(names, batch, strict=True)) for batch in batches)
 
     def clear_param_diffs(self) -> None:
         with weights.in_use():
@@ -159,7 +163,7 @@ class Net:
     def copy_from(self, path: StrPath) -> None:
         """Loads the layers that match by name, from a caffemodel or an HDF5 file."""
         with weights.in_use():
-            weights.load(self._core, path)
+            files.load_weights(self._core, path)
 
     load_hdf5 = copy_from
 
@@ -168,57 +172,34 @@ class Net:
         from caffe.saving import write_caffemodel  # caffe_pb2 loads every plugin
 
         with weights.in_use():
-            write_caffemodel(path, self._core, self._listed)
+            write_caffemodel(path, self._core)
 
     def save_hdf5(self, path: StrPath) -> None:
-        with weights.in_use(), caffe_core.replacing(path) as temporary:
-            self._core.save_weights(named := temporary.with_suffix(".h5"))  # the core goes by the suffix
-            named.replace(temporary)
+        with weights.in_use():
+            files.save_hdf5(self._core, path)
 
     def before_forward(self, callback: Callback) -> None:
         """Like the next three, calls `callback(layer_index)`. With any of them, layers run one at a time."""
-        self._callbacks["before_forward"].append(callback)
+        self._passes.around_forward.before.append(callback)
 
     def after_forward(self, callback: Callback) -> None:
-        self._callbacks["after_forward"].append(callback)
+        self._passes.around_forward.after.append(callback)
 
     def before_backward(self, callback: Callback) -> None:
-        self._callbacks["before_backward"].append(callback)
+        self._passes.around_backward.before.append(callback)
 
     def after_backward(self, callback: Callback) -> None:
-        self._callbacks["after_backward"].append(callback)
+        self._passes.around_backward.after.append(callback)
 
     def _forward(self, start: int, end: int) -> float:
         """By the layers' indices; programs call it. Returns the loss."""
         with weights.in_use():
-            self._run_forward(range(start, end + 1))
+            self._passes.forward(range(start, end + 1))
         return float(self._core.loss) if self._core.graph.losses else 0.0
 
     def _backward(self, start: int, end: int) -> None:
         with weights.in_use():
-            self._run_backward(range(end, start + 1))
-
-    def _run_forward(self, layers: range) -> dict[str, Tensor]:
-        results: dict[str, Tensor] = {}
-        for span in self._spans(layers, "forward"):
-            results |= self._passes.forward(span)
-        return {name: results[name] for name in self._core.graph.outputs if name in results}
-
-    def _run_backward(self, layers: range) -> None:
-        for span in self._spans(layers[::-1], "backward"):
-            self._passes.backward(span)
-
-    def _spans(self, layers: range, direction: str) -> Iterator[range]:
-        """The core's layers to run for these: all at once, unless there are callbacks to call between them."""
-        before, after = self._callbacks[f"before_{direction}"], self._callbacks[f"after_{direction}"]
-        for group in [range(index, index + 1) for index in layers] if before or after else filter(None, [layers]):
-            first, last = sorted((group[0], group[-1]))
-            for callback in before:
-                callback(first)
-            if span := range(self._listed[first].positions.start, self._listed[last].positions.stop):
-                yield span
-            for callback in after:
-                callback(first)
+            self._passes.backward(range(end, start + 1))
 
     def _position(self, layer: str | None, default: int) -> int:
         if layer is not None and layer not in self.layer_dict:
@@ -235,19 +216,4 @@ class Net:
             getattr(blob, part)[...] = array
 
     def _batch(self, arrays: Mapping[str, ArrayLike]) -> Iterator[dict[str, Floats]]:
-        """The rows in batches of the net's size, the last being filled up with zeros."""
-        size, whole = next(iter(self.blobs.values())).num, {name: np.asarray(each) for name, each in arrays.items()}
-        for start in range(0, min(map(len, whole.values()), default=0), size):
-            parts = {name: array[start : start + size] for name, array in whole.items()}
-            yield {
-                name: np.pad(part, [(0, size - len(part)), *[(0, 0)] * (part.ndim - 1)]) for name, part in parts.items()
-            }
-
-
-def _copied(views: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {name: np.atleast_1d(view).copy() for name, view in views.items()}
-
-
-def _joined(batches: Sequence[Mapping[str, Floats]], given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
-    rows = min((np.shape(array)[0] for array in given.values()), default=0)
-    return {name: np.concatenate([batch[name] for batch in batches])[:rows] for name in (batches or [{}])[0]}
+        return in_batches(arrays, next(iter(self.blobs.values())).num)

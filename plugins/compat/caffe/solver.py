@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+from torch import Tensor
 
 import caffe_core
-from caffe import settings, weights
+from caffe import files, settings, weights
 from caffe.net import Net
-from caffe_core import CaffeError, Entry, Quoted, StrPath, read_prototxt
+from caffe.passes import Passes
+from caffe.splits import SplitNet
+from caffe_core import Array, CaffeError, Entry, Message, Quoted, StrPath, read_prototxt
 
 try:
     import caffe_training
@@ -17,6 +21,20 @@ except ModuleNotFoundError as error:
     raise CaffeError(f"the solvers are in caffe-training; {_advice}") from error
 
 
+class _SolversNet(SplitNet):
+    """A solver's passes go through pycaffe's blobs and callbacks, as the user's own do. It names no arrays."""
+
+    def __init__(self, definition: Message, **options: Any) -> None:
+        super().__init__(definition, **options)
+        self.passes = Passes(self)
+
+    def forward(self, /, **inputs: Array) -> dict[str, Tensor]:
+        return self.passes.forward(self.passes.whole)
+
+    def backward(self, /, **diffs: Array) -> None:
+        self.passes.backward(self.passes.whole)
+
+
 class _Parameters:
     """`solver.param`: the solver file's fields, which can be set between steps."""
 
@@ -24,6 +42,8 @@ class _Parameters:
         vars(self)["_core"] = core
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # pickle asks before there is a `_core`
+            raise AttributeError(name)
         return getattr(self._core.params, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -38,14 +58,16 @@ class Solver:
     rule: str | None = None
 
     def __init__(self, path: StrPath) -> None:
-        weights.require_file(path)
+        files.require_file(path)
         message = read_prototxt(path)
         if self.rule:
             others = message.without({"type", "solver_type"}).entries
             message = message.holding([Entry("type", Quoted(self.rule), 0), *others])
-        self._core = core = caffe_training.Solver(message, device=settings.device(), registry=settings.registry())
+        self._core = core = caffe_training.Solver(
+            message, device=settings.device(), registry=settings.registry(), net_class=_SolversNet
+        )
         core.observers.append(caffe_training.CaffeLog(core))
-        self.net, *self.test_nets = map(Net._of_solver, [core.net, *core.test_nets])
+        self.net, *self.test_nets = (Net._running(cast(_SolversNet, net).passes) for net in (core.net, *core.test_nets))
         self.param = _Parameters(core)
 
     @property

@@ -1,8 +1,6 @@
-"""A net's weights as pycaffe's blobs, and its weight files."""
+"""A net's weights as pycaffe's blobs."""
 
 import math
-import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,24 +11,12 @@ from torch import Tensor
 
 import caffe_core
 from caffe.blob import Blob, Floats, Mirror
-from caffe_core import CaffeError, FileError, Place, Shape, ShapeError, StrPath
+from caffe_core import Shape, ShapeError
 
 Part = Literal["data", "diff"]
 
 # By the core's blob, which several nets may share.
 _on_host: WeakKeyDictionary[caffe_core.Blob, dict[Part, Mirror]] = WeakKeyDictionary()
-
-
-class MissingFileError(FileError, RuntimeError):
-    """pycaffe raises `RuntimeError` for this, and programs catch it."""
-
-
-def require_file(path: StrPath) -> None:
-    if not os.path.exists(path):
-        try:
-            caffe_core.read_bytes(path, 0)
-        except FileError as error:
-            raise MissingFileError(error.fact, error.place) from None
 
 
 @dataclass(frozen=True)
@@ -57,11 +43,10 @@ class _Weight:
         return mirrors[self.part].view(shape)
 
 
-def bind(blob: Blob, net: caffe_core.Net, layer: str, index: int) -> Blob:
+def bind(blob: Blob, net: caffe_core.Net, layer: str, index: int) -> None:
     """Makes the blob a view of one of the net's weights."""
     blob.stores = _Weight(net, layer, index, "data"), _Weight(net, layer, index, "diff")
     blob.reshape(*net.params[layer][index].shape)
-    return blob
 
 
 @contextmanager
@@ -86,18 +71,6 @@ def download() -> None:
 
 
 def _mirrored() -> Iterable[tuple[Tensor, Mirror]]:
+    if not _on_host:  # going through even an empty weak dictionary shows in a tiny net's time
+        return ()
     return [(getattr(blob, part), mirror) for blob, mirrors in _on_host.items() for part, mirror in mirrors.items()]
-
-
-def load(net: caffe_core.Net, path: StrPath) -> caffe_core.WeightReport | None:
-    """Copies in the layers that match by name. Caffe says nothing if none does; here that is a warning."""
-    require_file(path)
-    stored = caffe_core.read_weights(path) if os.path.getsize(path) else []
-    if not any(layer.name in net.params for layer in stored):
-        if net.params:
-            warnings.warn(f"{os.fspath(path)} has weights for none of the net's layers", stacklevel=3)
-        return None
-    try:
-        return net.load_weights(stored)
-    except CaffeError as error:
-        raise error.at(Place(os.fspath(path))) from None

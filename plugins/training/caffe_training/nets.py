@@ -15,11 +15,11 @@ class NetSource:
     state: NetState
     """The solver's, which is laid over the net's own."""
 
-    def build(self, **options: Any) -> Net:
+    def build(self, net_class: type[Net], **options: Any) -> Net:
         own = next((bind(NetState, block, "state") for block in self.definition.blocks("state")), NetState())
         level = next(level for level in (self.state.level, own.level, 0) if level is not None)
         phase = self.state.phase or own.phase or self.phase
-        return Net(self.definition, phase=phase, level=level, stages=self.state.stage, **options)
+        return net_class(self.definition, phase=phase, level=level, stages=self.state.stage, **options)
 
 
 def train_source(solver: Message, params: SolverParams, level: int | None, stages: Iterable[str]) -> NetSource:

@@ -44,6 +44,7 @@ class Solver:
         weights: Files to start from, in place of the solver's own `weights`.
         reinit_mismatched: A layer that those files do not fit starts from its fillers, and is no error.
         tuned, registry: As for `Net`.
+        net_class: A subclass of `Net` to build the nets with. Every pass is a call of its `forward` or `backward`.
     """
 
     net: Net
@@ -67,6 +68,7 @@ class Solver:
         reinit_mismatched: bool = False,
         tuned: bool = True,
         registry: Registry | None = None,
+        net_class: type[Net] = Net,
     ) -> None:
         message = prototxt if isinstance(prototxt, Message) else read_prototxt(prototxt)
         self.params = params = read_params(message)
@@ -79,8 +81,8 @@ class Solver:
         # All ranks shuffle their data alike, but each drops out on its own.
         seed = self._common_seed()
         options = {"device": device, "precision": precision, "tuned": tuned, "registry": registry}
-        self.net = train.build(**options)
-        self.test_nets = [source.build(**options) for source in tests] if self.ranks.leads else []
+        self.net = train.build(net_class, **options)
+        self.test_nets = [source.build(net_class, **options) for source in tests] if self.ranks.leads else []
         if not self.ranks.leads:
             torch.manual_seed(seed + self.ranks.rank)
         if weights is None:

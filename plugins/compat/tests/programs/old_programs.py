@@ -132,6 +132,28 @@ def saliency():
     return dict(diffs, filters=net.params["wide"][0].diff)
 
 
+def branches():
+    n = caffe.NetSpec()
+    n.x = L.Input(shape={"dim": [2, 3]})
+    n.fit = L.InnerProduct(n.x, num_output=3, loss_weight=0.5)
+    n.left = L.TanH(n.fit)
+    n.sum = L.Eltwise(n.left, n.fit, n.fit, coeff=[1, 2, 3])
+    model = n.to_proto()
+    model.force_backward = True
+    net = with_noise(caffe.Net(written(model), caffe.TEST))
+    outputs = {name: top.copy() for name, top in net.forward(x=noise(2, 3)).items()}
+    net.blobs["sum"].diff[...] = noise(2, 3) + 1
+    net.backward()
+    results = {name: blob.diff.copy() for name, blob in net.blobs.items()}
+    net.blobs["fit_fit_0_split_1"].diff[...] = 7
+    net.backward(start="fit_fit_0_split")
+    results["edited"] = net.blobs["x"].diff.copy()
+    net.blobs["fit_fit_0_split_3"].data[...] = 1
+    results["shared"] = net.forward(start="left")["sum"]
+    facts = [list(net.blob_loss_weights.items()), net.outputs]
+    return dict(results, loss=outputs["fit_fit_0_split_0"], text=np.array(repr(facts)))
+
+
 class Batches(caffe.Layer):
     def setup(self, bottom, top):
         self.calls, self.size = 0, int(self.param_str)
@@ -260,6 +282,7 @@ PROGRAMS = [
     surgery,
     deep_dream,
     saliency,
+    branches,
     python_layers,
     training_from_memory,
     training_through_dummy_data,
