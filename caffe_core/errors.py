@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
 
@@ -154,17 +154,34 @@ class AmbiguousLayerError(CaffeError):
 class Problems(list[CaffeError]):
     """Gathers errors, so that a user can mend them all in one go."""
 
-    @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
+    def note(self, error: CaffeError, place: Place) -> None:
+        """Adds an error that was found at `place`. Raises them all once there are too many to go on."""
+        # A traceback would tie the frames, and so the net being built, into a cycle with this list.
+        self.extend(problem.with_traceback(None) for problem in error.with_traceback(None).at(place).problems)
+        if len(self) >= MOST_PROBLEMS:
+            raise CaffeError.of_all(self) from None
+
+    def at(self, place: Place) -> AbstractContextManager[None, bool]:
         """Notes a `CaffeError` raised in the block, and carries on after it."""
-        try:
-            yield
-        except CaffeError as error:
-            # A traceback would tie the frames, and so the net being built, into a cycle with this list.
-            self.extend(problem.with_traceback(None) for problem in error.with_traceback(None).at(place).problems)
-            if len(self) >= MOST_PROBLEMS:
-                raise CaffeError.of_all(self) from None
+        return _Noting(self, place)
 
     def raise_any(self) -> None:
         if self:
             raise CaffeError.of_all(sorted(self, key=lambda problem: problem.place.line or 0))
+
+
+@dataclass(slots=True)
+class _Noting:
+    """A class, since each layer enters several of these and `contextmanager` takes four times as long."""
+
+    problems: Problems
+    place: Place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, CaffeError):
+            return False
+        self.problems.note(error, self.place)
+        return True

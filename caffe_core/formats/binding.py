@@ -1,15 +1,16 @@
 """From a `Message` to a validated pydantic model, with every mistake placed on its line."""
 
-from collections.abc import Callable, Mapping
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import PlainValidator, ValidationError
 from pydantic_core import ErrorDetails
 
-from caffe_core.errors import CaffeError, ParameterError, Place, Problems, did_you_mean, quote
+from caffe_core.errors import MOST_PROBLEMS, CaffeError, ParameterError, Place, Problems, did_you_mean, quote
 from caffe_core.formats import literals
 from caffe_core.formats.message import Entry, Message
 from caffe_core.params import NumberedFrom, Params
@@ -21,6 +22,18 @@ _READERS: Mapping[Any, Callable[[str], object]] = {
     float: literals.to_float,
     bool: literals.to_bool,
 }
+
+
+def _joined(runs: list[Sequence[float]]) -> Sequence[float]:
+    floats = array("f")
+    for run in runs:
+        floats.extend(run)
+    return floats
+
+
+_PACKED = PlainValidator(_joined)
+PackedFloats = Annotated[Sequence[float], _PACKED]
+"""A repeated float that may have millions of values, and so is held as an array of fp32."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +50,25 @@ def bind(model: type[M], message: Message, label: str = "") -> M:
     """Validates `message` against `model`. Errors call the message `label`."""
     slots, problems = slots_of(model), Problems()
     values: dict[str, Any] = {}
+    lines: dict[str, list[int]] = {}
     for entry in message.entries:
         try:
             if (slot := slots.get(entry.name)) is None:
                 raise unknown_field(entry.name, {name: slot.model for name, slot in slots.items()}, label)
             value = _read(slot, entry)
+            lines.setdefault(entry.name, []).append(entry.line)
             if slot.repeated:
                 values.setdefault(entry.name, []).append(value)
             elif values.setdefault(entry.name, value) is not value and values[entry.name] != value:
-                first = message.all(entry.name)[0].line
-                raise ParameterError(f"{entry.name} was given another value on line {first}; keep one")
-        except CaffeError:
-            with problems.at(message.place_of(entry)):
-                raise
+                raise ParameterError(f"{entry.name} was given another value on line {lines[entry.name][0]}; keep one")
+        except CaffeError as error:
+            problems.note(error, message.place_of(entry))
     problems.raise_any()
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        details = error.errors(include_context=False)
-    raise CaffeError.of_all([_explain(detail, message, label) for detail in details])
+        details = error.errors(include_url=False, include_context=False)[:MOST_PROBLEMS]
+    raise CaffeError.of_all([_explain(detail, message.place, lines, label) for detail in details])
 
 
 def unknown_field(name: str, known: Mapping[str, Any], label: str = "") -> ParameterError:
@@ -89,6 +102,8 @@ def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> Slot:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _slot(arguments[0], [*marks, *arguments[1:]], repeated)
+    if _PACKED in marks:
+        return Slot("float", True, None, literals.to_floats)
     if origin in (Union, UnionType):
         return _slot(next(kind for kind in arguments if kind is not NoneType), marks, repeated)
     if origin in (list, tuple):
@@ -102,14 +117,14 @@ def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> Slot:
     return Slot(annotation.__name__, repeated, annotation if is_block else None, _READERS.get(annotation, str))
 
 
-def _explain(detail: ErrorDetails, message: Message, label: str) -> ParameterError:
+def _explain(detail: ErrorDetails, block: Place, lines: Mapping[str, list[int]], label: str) -> ParameterError:
     reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if not detail["loc"]:
-        return ParameterError(reason, message.place)
+        return ParameterError(reason, block)
     name, *within = detail["loc"]
     if detail["type"] == "missing":
-        return ParameterError(f"{label or 'the layer'} needs {name}, which has no default", message.place)
-    entries = message.all(str(name))[within[0] if within and isinstance(within[0], int) else 0 :]
-    place = Place(message.file, entries[0].line if entries else message.line)
+        return ParameterError(f"{label or 'the layer'} needs {name}, which has no default", block)
+    index, given = within[0] if within and isinstance(within[0], int) else 0, lines.get(str(name), ())
+    place = Place(block.file, given[index]) if index < len(given) else block
     found = f", not {detail['input']}" if isinstance(detail["input"], int | float) else ""
     return ParameterError(f"{name} {reason}{found}", place)

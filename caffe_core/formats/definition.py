@@ -1,15 +1,14 @@
 """The fields that every net and every layer has. What else a layer holds is its type's business."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
 
-from caffe_core.errors import FileError, ParameterError, Place, Problems
-from caffe_core.formats.binding import bind
+from caffe_core.errors import CaffeError, FileError, ParameterError, Place, Problems
+from caffe_core.formats.binding import PackedFloats, bind, slots_of, unknown_field
 from caffe_core.formats.files import StrPath
-from caffe_core.formats.message import Message
+from caffe_core.formats.message import Entry, Message
 from caffe_core.formats.prototxt import MOST_LAYERS, read_prototxt
 from caffe_core.formats.upgrade import upgrade_net
 from caffe_core.params import BlobShape, Params
@@ -21,6 +20,7 @@ PhaseName = Literal["TRAIN", "TEST", "RUN", "ALL", "NONE"]
 _PRECISION_HINTS = ("forward_type", "backward_type", "forward_math", "backward_math")
 _INERT_IN_LAYER = {*_PRECISION_HINTS, "engine", "debug", "cudnn_math_override", "max_bottom_count", "use_halfsize"}
 _INERT_IN_NET = {*(f"default_{hint}" for hint in _PRECISION_HINTS), "engine", "global_grad_scale"}
+_OLD_INPUT_FIELDS = {"input": None, "input_dim": None, "input_shape": BlobShape}
 _SOLVER_FIELDS = {"net", "train_net", "net_param", "train_net_param", "base_lr", "lr_policy", "max_iter"}
 
 
@@ -47,10 +47,10 @@ class ParamSpec(Params):
 
 class InlineBlob(Params):
     shape: BlobShape | None = None
-    data: list[float] = []
-    diff: list[float] = []
-    double_data: list[float] = []
-    double_diff: list[float] = []
+    data: PackedFloats = ()
+    diff: PackedFloats = ()
+    double_data: PackedFloats = ()
+    double_diff: PackedFloats = ()
     num: int | None = None
     channels: int | None = None
     height: int | None = None
@@ -58,17 +58,18 @@ class InlineBlob(Params):
 
 
 class LayerFields(Params):
+    # Factories, since pydantic would deep-copy a default of [] for each layer.
     name: str = ""
     type: str = Field(min_length=1)
-    bottom: list[str] = []
-    top: list[str] = []
+    bottom: list[str] = Field(default_factory=list)
+    top: list[str] = Field(default_factory=list)
     phase: PhaseName | None = None
-    loss_weight: list[float] = []
-    param: list[ParamSpec] = []
-    blobs: list[InlineBlob] = []
-    propagate_down: list[bool] = []
-    include: list[NetStateRule] = []
-    exclude: list[NetStateRule] = []
+    loss_weight: list[float] = Field(default_factory=list)
+    param: list[ParamSpec] = Field(default_factory=list)
+    blobs: list[InlineBlob] = Field(default_factory=list)
+    propagate_down: list[bool] = Field(default_factory=list)
+    include: list[NetStateRule] = Field(default_factory=list)
+    exclude: list[NetStateRule] = Field(default_factory=list)
     freeze_learning: bool = False
 
 
@@ -79,19 +80,17 @@ class NetFields(Params):
     debug_info: bool = False
 
 
+_LAYER_FIELDS = frozenset(LayerFields.model_fields)
+_NOT_FOR_THE_TYPE = _LAYER_FIELDS | _INERT_IN_LAYER
+
+
 @dataclass(frozen=True)
 class LayerDefinition:
     fields: LayerFields
     message: Message
-
-    @cached_property
-    def place(self) -> Place:
-        return Place(self.message.file, self.message.line, self.fields.name)
-
-    @cached_property
-    def blocks(self) -> Message:
-        """The entries that are left for the layer's type to read."""
-        return self.message.without(LayerFields.model_fields).without(_INERT_IN_LAYER)
+    blocks: Message
+    """The entries that are left for the layer's type to read."""
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -112,23 +111,24 @@ def read_definition(source: StrPath | Message, problems: Problems) -> NetDefinit
     if not messages and not net.without(NetFields.model_fields).entries:
         raise FileError("the net is empty: it has no layers", net.place)
 
-    fields = NetFields()
+    fields, layers = NetFields(), []
     with problems.at(net.place):
-        fields = bind(_NetWithLayers, net.without({"layer", *_INERT_IN_NET}))
-    layers = []
-    for entry in net.all("layer"):
-        message = entry.value
-        with problems.at(Place(net.file, entry.line, message.text("name") if isinstance(message, Message) else None)):
-            if not isinstance(message, Message):
-                raise ParameterError("layer is a block; write layer { ... }")
-            layers.append(LayerDefinition(bind(LayerFields, message.only(LayerFields.model_fields)), message))
+        fields = bind(NetFields, net.only(NetFields.model_fields))
+    for entry in net.without({*NetFields.model_fields, *_INERT_IN_NET}).entries:
+        try:
+            layers.append(_read_layer(entry))
+        except CaffeError as error:
+            name = entry.value.text("name") if entry.name == "layer" and isinstance(entry.value, Message) else None
+            problems.note(error, Place(net.file, entry.line, name))
     return NetDefinition(fields, tuple(layers), net.place)
 
 
-class _NetWithLayers(NetFields):
-    """Never given these fields: they are here for a misspelt one to be matched against."""
-
-    layer: list[LayerFields] = []
-    input: list[str] = []
-    input_dim: list[int] = []
-    input_shape: list[BlobShape] = []
+def _read_layer(entry: Entry) -> LayerDefinition:
+    if entry.name != "layer":
+        known = {name: slot.model for name, slot in slots_of(NetFields).items()}
+        raise unknown_field(entry.name, known | {"layer": LayerFields} | _OLD_INPUT_FIELDS)
+    if not isinstance(message := entry.value, Message):
+        raise ParameterError("layer is a block; write layer { ... }")
+    fields = bind(LayerFields, message.only(_LAYER_FIELDS))
+    place = Place(message.file, message.line, fields.name)
+    return LayerDefinition(fields, message, message.without(_NOT_FOR_THE_TYPE), place)

@@ -2,13 +2,17 @@
 
 import math
 import re
+from array import array
 from collections.abc import Sequence
 
 from caffe_core.errors import ParameterError, did_you_mean, quote
-from caffe_core.formats.message import Quoted
+from caffe_core.formats.message import Numbers, Quoted
+
+DECIMAL = r"-?+(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?+|\.[0-9]++)(?:[eE][+-]?+[0-9]++)?+[fF]?+"
 
 _INTEGER = re.compile(r"-?(?:(0[xX][0-9a-fA-F]{1,16})|(0[0-7]{0,22})|[1-9][0-9]{0,19})")
-_FLOAT = re.compile(r"-?(?:((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?f?|inf|infinity|nan)", re.I | re.ASCII)
+_FLOAT = re.compile(rf"({DECIMAL})|-?(?:inf|infinity|nan)", re.I | re.ASCII)
+_PIECE = re.compile(r"[^,].{0,65535}[^,]*")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _LARGEST_FLOAT = 3.4028235677973366e38
 
@@ -29,6 +33,16 @@ def to_float(text: str) -> float:
         raise ParameterError(f"must be a number, not {quote(text)}")
     number = float(text.rstrip("fF") if match[1] else text)
     return math.copysign(math.inf, number) if abs(number) >= _LARGEST_FLOAT else number  # Caffe's are fp32
+
+
+def to_floats(text: str) -> Sequence[float]:
+    """One number or a run of them, at four bytes each. A list of a whole run would take eight times as much."""
+    if not isinstance(text, Numbers):
+        return array("f", [to_float(text)])
+    floats = array("f")
+    for piece in _PIECE.finditer(text):
+        floats.fromlist(list(map(float, piece[0].split(","))))
+    return floats
 
 
 def to_bool(text: str) -> bool:

@@ -15,6 +15,12 @@ class Quoted(str):
     __slots__ = ()
 
 
+class Numbers(str):
+    """A run of an inline blob's values as one value, `1,-2.5,3e4`: an entry for each would take a gigabyte."""
+
+    __slots__ = ()
+
+
 class Entry(NamedTuple):
     """One `name: value` or `name { ... }`."""
 
@@ -46,7 +52,7 @@ class Message:
 
     def text(self, name: str) -> str | None:
         """The first value under `name` that is not a block."""
-        return next((str(entry.value) for entry in self.all(name) if isinstance(entry.value, str)), None)
+        return next((str(value) for key, value, _ in self.entries if key == name and isinstance(value, str)), None)
 
     def blocks(self, name: str) -> list[Message]:
         """The blocks under `name`."""
@@ -57,7 +63,7 @@ class Message:
         return Message(tuple(entries), self.file, self.line)
 
     def only(self, names: Container[str]) -> Message:
-        return self.holding(entry for entry in self.entries if entry.name in names)
+        return self.holding([entry for entry in self.entries if entry.name in names])
 
     def without(self, names: Container[str]) -> Message:
-        return self.holding(entry for entry in self.entries if entry.name not in names)
+        return self.holding([entry for entry in self.entries if entry.name not in names])

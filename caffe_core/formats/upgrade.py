@@ -53,7 +53,7 @@ def upgrade_net(net: Message) -> Message:
                 f'"layers", the old format, is mixed with "layer" (line {net.all("layer")[0].line}); use one',
                 net.place_of(old[0]),
             )
-        layers = net.blocks("layers")
+        layers = _blocks(net, "layers")
         if any("layer" in layer for layer in layers):
             layers = list(_without_padding_layers(map(_v0_to_v1, layers)))
         upgraded = [_block("layer", _v1_to_current(layer)) for layer in layers]
@@ -65,6 +65,14 @@ def _block(name: str, message: Message) -> Entry:
     return Entry(name, message, message.line or 0)
 
 
+def _blocks(message: Message, name: str) -> list[Message]:
+    """The blocks under `name`. Anything else there would be lost without a word when they are rewritten."""
+    for entry in message.all(name):
+        if not isinstance(entry.value, Message):
+            raise ParameterError(f"{name} is a block; write {name} {{ ... }}", message.place_of(entry))
+    return message.blocks(name)
+
+
 def _current_type(layer: Message) -> str:
     written = layer.text("type") or ""
     return _CURRENT_TYPES.get(written.replace("_", "").lower(), written)
@@ -73,7 +81,7 @@ def _current_type(layer: Message) -> str:
 def _v0_to_v1(connection: Message) -> Message:
     """V0 keeps every type's settings side by side in an inner `layer`."""
     entries = list(connection.without({"layer"}).entries)
-    for layer in connection.blocks("layer"):
+    for layer in _blocks(connection, "layer"):
         entries += layer.only(_V0_LAYER_FIELDS).entries
         settings = layer.holding(
             entry._replace(name=_V0_RENAMED.get(entry.name, entry.name.removeprefix("det_")))
@@ -124,7 +132,7 @@ def _v1_to_current(layer: Message) -> Message:
             entry = entry._replace(value=entry.value.without(_TRANSFORM_FIELDS))
         entries.append(entry)
     overridden = {entry.name for entry in moved}
-    kept = [entry for block in layer.blocks("transform_param") for entry in block.without(overridden).entries]
+    kept = [entry for block in _blocks(layer, "transform_param") for entry in block.without(overridden).entries]
     if kept or moved:
         entries.append(_block("transform_param", layer.holding([*kept, *moved])))
     columns = [[entry._replace(name=new) for entry in layer.all(old)] for old, new in _V1_PARAM_LISTS.items()]
