@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from pydantic import TypeAdapter, create_model
@@ -36,12 +36,13 @@ def describe_blocks(layer: LayerClass) -> dict[str, list[FieldDescription]]:
     return blocks | ({"layer": loose} if loose else {})
 
 
-def keys_read_by(layer: LayerClass) -> list[str]:
+@cache
+def keys_read_by(layer: LayerClass) -> frozenset[str]:
     """Each `block` and `block.field` that a type reads."""
     blocks = describe_blocks(layer)
     loose = [field.name for field in blocks.pop("layer", [])]
     keys = [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
-    return [key for key in keys if key.count(".") < 2]
+    return frozenset(key for key in keys if key.count(".") < 2)
 
 
 def json_schema(layers: Iterable[LayerClass]) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Offer:
 def installed_offers() -> list[Offer]:
     entry_points = importlib_metadata.entry_points()
     found = [entry for group in GROUPS for entry in entry_points.select(group=group)]
-    # Each reading of a distribution's name parses its metadata again.
-    sources = {source: (source.name, source.version) for source in {entry.dist for entry in found} if source}
+    # Each reading of a distribution's name or version would parse its metadata again.
+    metadata = {source: source.metadata for source in {entry.dist for entry in found} if source}
+    sources = {source: (fields["Name"], fields["Version"]) for source, fields in metadata.items()}
     return [Offer(entry.group, entry.name, entry.module, *sources[entry.dist]) for entry in found if entry.dist]

@@ -22,6 +22,7 @@ from caffe_core.formats.message import Entry, Message
 from caffe_core.layer import LayerClass
 from caffe_core.params import Blocks, Params
 from caffe_core.registry import catalogue
+from caffe_core.registry.discovery import name_key
 from caffe_core.registry.install import install_advice, is_installed
 from caffe_core.registry.registry import HOW_TO_CHOOSE, Candidates, Registry
 
@@ -38,6 +39,10 @@ class Match:
     arity_fits: bool
     unread: int
 
+    @property
+    def is_perfect(self) -> bool:
+        return not self.problems and not self.unread
+
 
 def type_names(layer: LayerDefinition) -> list[str]:
     """The names to look a layer up under. A Python layer's class comes first: a plugin may stand in for it."""
@@ -45,7 +50,7 @@ def type_names(layer: LayerDefinition) -> list[str]:
     if written.lower() == "python":
         classes = filter(None, (block.text("layer") for block in layer.blocks.blocks("python_param")))
         return [*filter(_may_stand_in, classes), written]
-    return ["SoftmaxWithLoss" if written.replace("_", "").lower() == "softmaxloss" else written]
+    return ["SoftmaxWithLoss" if name_key(written) == "softmaxloss" else written]
 
 
 def _may_stand_in(class_name: str) -> bool:
@@ -76,7 +81,9 @@ def candidates_for(layer: LayerDefinition, registry: Registry) -> Candidates | N
 
 def choose(layer: LayerDefinition, candidates: Candidates) -> Match:
     """The class that fits, with the layer's validated parameters. Otherwise raises the nearest one's error."""
-    matches = [_match(layer, layer_class) for layer_class in candidates.classes]
+    matches = _matches(layer, candidates.classes)
+    if len(matches) == 1 and matches[0].is_perfect:
+        return matches[0]
     fitting = [match for match in matches if not match.problems]
     fewest_unread = min((match.unread for match in fitting), default=maxsize)
     if fewest_unread:  # something in the layer may be meant for a class that is not at hand
@@ -93,6 +100,15 @@ def choose(layer: LayerDefinition, candidates: Candidates) -> Match:
         names = " and ".join(_full_name(match.layer_class, candidates) for match in best)
         raise AmbiguousLayerError(f"{names} both fit this {layer.fields.type}; {HOW_TO_CHOOSE}")
     return best[0]
+
+
+def _matches(layer: LayerDefinition, classes: list[LayerClass]) -> list[Match]:
+    """A subclass is not tried once its base fits perfectly, since the base would be preferred."""
+    matches: list[Match] = []
+    for layer_class in sorted(classes, key=lambda each: len(each.__mro__)):
+        if not any(match.is_perfect and issubclass(layer_class, match.layer_class) for match in matches):
+            matches.append(_match(layer, layer_class))
+    return matches
 
 
 def _full_name(layer_class: LayerClass, candidates: Candidates) -> str:
@@ -118,9 +134,8 @@ def _match(layer: LayerDefinition, layer_class: LayerClass) -> Match:
     unread = layer.blocks.without(blocks).entries
     for entry in unread:
         if entry.name not in catalogue.known_blocks():
-            with problems.at(layer.place):
-                known = {**dict.fromkeys(LayerFields.model_fields), **blocks}
-                raise unknown_field(entry.name, known).at(layer.blocks.place_of(entry))
+            known = {**dict.fromkeys(LayerFields.model_fields), **blocks}
+            problems.note(unknown_field(entry.name, known).at(layer.blocks.place_of(entry)), layer.place)
     with problems.at(layer.place):
         params = _bind_params(layer_class.params_type, layer.blocks.only(blocks))
     return Match(layer_class, params, problems, arity_fits, len(unread))

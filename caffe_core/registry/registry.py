@@ -123,8 +123,9 @@ class Registry:
     def filler(self, type_name: str) -> Fill:
         from caffe_core.fillers import BUILT_IN
 
-        key = name_key(type_name)
-        fillers = dict(BUILT_IN)
+        if type_name in BUILT_IN:
+            return BUILT_IN[type_name]
+        key, fillers = name_key(type_name), dict(BUILT_IN)
         if key not in map(name_key, fillers):
             for offer in self._allowed(FILLERS, type_name):
                 self._load(offer, "caffe_fillers")
