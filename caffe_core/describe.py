@@ -27,22 +27,12 @@ class FieldDescription:
 
 def describe_blocks(layer: LayerClass) -> dict[str, list[FieldDescription]]:
     """The fields of each block that a type reads. Those that stand directly in the layer are under "layer"."""
-    model = layer.params_type
-    if not issubclass(model, Blocks):
-        return {model.block: _describe_fields(model)}
-    slots = slots_of(model)
-    blocks = {name: _describe_fields(slot.model) for name, slot in slots.items() if slot.model}
-    loose = [field for field in _describe_fields(model) if field.name not in blocks]
-    return blocks | ({"layer": loose} if loose else {})
+    return _describe_blocks(layer.params_type)
 
 
-@cache
 def keys_read_by(layer: LayerClass) -> frozenset[str]:
     """Each `block` and `block.field` that a type reads."""
-    blocks = describe_blocks(layer)
-    loose = [field.name for field in blocks.pop("layer", [])]
-    keys = [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
-    return frozenset(key for key in keys if key.count(".") < 2)
+    return _keys(layer.params_type)
 
 
 def json_schema(layers: Iterable[LayerClass]) -> dict[str, Any]:
@@ -56,6 +46,23 @@ def count_text(allowed: int | range) -> str:
     if isinstance(allowed, int):
         return str(allowed)
     return f"at least {allowed.start}" if allowed.stop == sys.maxsize else f"{allowed.start} to {allowed[-1]}"
+
+
+def _describe_blocks(model: type[Params]) -> dict[str, list[FieldDescription]]:
+    if not issubclass(model, Blocks):
+        return {model.block: _describe_fields(model)}
+    slots = slots_of(model)
+    blocks = {name: _describe_fields(slot.model) for name, slot in slots.items() if slot.model}
+    loose = [field for field in _describe_fields(model) if field.name not in blocks]
+    return blocks | ({"layer": loose} if loose else {})
+
+
+@cache
+def _keys(model: type[Params]) -> frozenset[str]:
+    blocks = _describe_blocks(model)
+    loose = [field.name for field in blocks.pop("layer", [])]
+    keys = [*loose, *blocks, *(f"{block}.{field.name}" for block, fields in blocks.items() for field in fields)]
+    return frozenset(key for key in keys if key.count(".") < 2)
 
 
 def _as_blocks(layer: LayerClass) -> Any:

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import sys
 
 import pytest
@@ -100,6 +102,7 @@ def test_two_unrelated_classes_that_fit_are_named_and_a_registry_chooses(install
 
 def test_a_limited_registry_refuses_other_types():
     assert result("ReLU", Registry(types=["relu"])) == [0, 9]
+    assert result("ReLU", Registry(types="relu", distributions="caffe-standard-layers")) == [0, 9]
     with pytest.raises(MissingLayerError, match="installed, but this registry is limited"):
         result("TanH", Registry(types=["relu"]))
 
@@ -193,3 +196,23 @@ def test_a_plugin_can_add_a_filler():
 
     block = 'bias_param { axis: 0 filler { type: "ramp" value: 10 } }'
     assert result("Bias", registry_with(Plugin()), block) == [9, 29]
+    assert result("Bias", copy.deepcopy(registry_with(Plugin())), block) == [9, 29]
+
+
+def test_a_pickled_registry_keeps_a_module_that_was_added(install):
+    install("added", "Unrelated", NEGATE)
+    registry = registry_with(__import__("added"))
+    assert result("Negate", pickle.loads(pickle.dumps(registry))) == [1, -9]
+
+
+def test_a_class_that_is_defined_and_added_again_replaces_the_earlier_one():
+    registry = Registry()
+    for factor in (2, 3):
+
+        class Times(Layer):
+            def forward(self, bottom, factor=factor):
+                return factor * bottom
+
+        registry.add(Times)
+        registry.add(Times)
+        assert result("Times", registry) == [-factor, 9 * factor]

@@ -28,6 +28,11 @@ class Offer:
         """layers, fillers, commands or models."""
         return self.group.rpartition(".")[2]
 
+    @property
+    def hook(self) -> str:
+        """The hook through which the module gives what it offers."""
+        return f"caffe_{self.kind}"
+
 
 def installed_offers() -> list[Offer]:
     entry_points = importlib_metadata.entry_points()

@@ -57,7 +57,7 @@ class Model(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             raise FileError(printable(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"), place) from error
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise FileError(f"the manifest is not a JSON object: {error}", place) from error
         found: dict[str, Any] = {"prototxt": folder / model.prototxt, "weights": folder / model.weights}
         if model.preprocessing and isinstance(model.preprocessing.mean, Path):

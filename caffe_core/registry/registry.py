@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -42,17 +43,24 @@ class Registry:
     """
 
     def __init__(self, *, types: Iterable[str] | None = None, distributions: Iterable[str] | None = None) -> None:
-        self._types = None if types is None else set(map(name_key, [*types, "Input"]))
-        self._distributions = None if distributions is None else set(map(name_key, [*distributions, "caffe-core"]))
+        self._types = None if types is None else _keys(types, "Input")
+        self._distributions = None if distributions is None else _keys(distributions, "caffe-core")
         self._plugins = pluggy.PluginManager(hookspecs.PROJECT)
         self._plugins.add_hookspecs(hookspecs)
-        self._added: list[LayerClass] = []
+        self._added_plugins: list[object] = []
+        self._added_layers: dict[tuple[str, str, str], LayerClass] = {}
         self._lock = threading.RLock()
         self.rescan()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the same limits and added layers, and loads its plugins anew."""
-        return partial(Registry, types=self._types, distributions=self._distributions), (), {"_added": self._added}
+        """A copy has the same limits and additions, and loads its plugins anew. A module goes by its name."""
+        plugins = [each.__name__ if isinstance(each, ModuleType) else each for each in self._added_plugins]
+        added = [*plugins, *self._added_layers.values()]
+        return partial(Registry, types=self._types, distributions=self._distributions), (), {"_added": added}
+
+    def __setstate__(self, state: dict[str, list[object]]) -> None:
+        for plugin in state["_added"]:
+            self.add(importlib.import_module(plugin) if isinstance(plugin, str) else plugin)
 
     def rescan(self) -> None:
         """Looks again at what is installed."""
@@ -63,13 +71,17 @@ class Registry:
         self._candidates: dict[str, Candidates] = {}
 
     def add(self, plugin: object) -> None:
-        """Adds a layer class, or a module or object that implements hooks, without installing anything."""
+        """Adds a layer class, or a module or object that implements hooks, without installing anything.
+
+        A class that is defined and added again, as in a notebook, replaces the earlier one.
+        """
         with self._lock:
             if isinstance(plugin, type) and hasattr(plugin, "type_name"):
-                self._added.append(plugin)
+                layers: list[LayerClass] = [plugin]
             else:
-                self._plugins.register(plugin)
-                self._added += [layer for layers in self._call("caffe_layers", plugin) for layer in layers]
+                layers = [layer for layers in self._answers(plugin, "caffe_layers") for layer in layers]
+                self._added_plugins.append(plugin)
+            self._added_layers.update({(each.__module__, each.__qualname__, each.type_name): each for each in layers})
             self._candidates = {}
 
     def offers(self) -> list[Offer]:
@@ -83,7 +95,7 @@ class Registry:
         elif offer.group == MODELS:
             self._manifest_of(offer)
         else:
-            self._load(offer, f"caffe_{offer.kind}")
+            self._load(offer)
 
     def layer_offers(self) -> list[Offer]:
         """The installed layer types that this registry allows. Nothing is imported."""
@@ -91,7 +103,8 @@ class Registry:
 
     def layer_types(self) -> list[str]:
         """The names of the layer types that this registry can provide. Nothing is imported."""
-        names = {offer.name for offer in self._allowed(LAYERS)} | {layer.type_name for layer in self._added}
+        names = {offer.name for offer in self._allowed(LAYERS)}
+        names.update(layer.type_name for layer in self._added_layers.values())
         return sorted(names, key=name_key)
 
     def withholds(self, type_name: str) -> bool:
@@ -103,7 +116,7 @@ class Registry:
         key = name_key(type_name)
         with self._lock:
             if key not in self._candidates:
-                found = Candidates([layer for layer in self._added if name_key(layer.type_name) == key])
+                found = Candidates([layer for layer in self._added_layers.values() if name_key(layer.type_name) == key])
                 for offer in self._allowed(LAYERS, type_name):
                     try:
                         new = [layer for layer in self._layers_of(offer) if layer not in found.classes]
@@ -128,7 +141,7 @@ class Registry:
         key, fillers = name_key(type_name), dict(BUILT_IN)
         if key not in map(name_key, fillers):
             for offer in self._allowed(FILLERS, type_name):
-                self._load(offer, "caffe_fillers")
+                self._load(offer)
             for offered in self._plugins.hook.caffe_fillers():
                 fillers.update(offered)
         for name, fill in fillers.items():
@@ -143,7 +156,7 @@ class Registry:
         commands, broken = {}, []
         for offer in self._allowed(COMMANDS):
             try:
-                for offered in self._load(offer, "caffe_commands"):
+                for offered in self._load(offer):
                     commands.update(offered)
             except BrokenPluginError as error:
                 broken.append(error)
@@ -177,39 +190,45 @@ class Registry:
         ]
 
     def _layers_of(self, offer: Offer) -> list[LayerClass]:
-        offered = (layer for layers in self._load(offer, "caffe_layers") for layer in layers)
+        offered = (layer for layers in self._load(offer) for layer in layers)
         if fitting := [layer for layer in offered if name_key(layer.type_name) == name_key(offer.name)]:
             return fitting
-        raise BrokenPluginError(
-            f"{offer.distribution} offers {offer.name}, but {offer.module}.caffe_layers() returns no such class"
-        )
+        raise _unfulfilled(offer, "class")
 
     def _manifest_of(self, offer: Offer) -> Path:
-        for offered in self._load(offer, "caffe_models"):
+        for offered in self._load(offer):
             for name, manifest in offered.items():
                 if name_key(name) == name_key(offer.name):
                     return Path(manifest)
-        raise BrokenPluginError(
-            f"{offer.distribution} offers {offer.name}, but {offer.module}.caffe_models() returns no such model"
-        )
+        raise _unfulfilled(offer, "model")
 
-    def _load(self, offer: Offer, hook: str) -> list[Any]:
-        """Imports and registers the offer's module, and returns its answer to `hook`."""
+    def _load(self, offer: Offer) -> list[Any]:
+        """Imports the offer's module, and returns its answer to the offer's hook."""
         try:
-            module = importlib.import_module(offer.module)
-            with self._lock:
-                if not self._plugins.is_registered(module):
-                    self._plugins.register(module)
-                return self._call(hook, module)
+            return self._answers(importlib.import_module(offer.module), offer.hook)
         except Exception as error:
             raise BrokenPluginError(
                 f"{offer.distribution} offers {offer.name}, but {offer.module} fails to load: "
                 f"{type(error).__name__}: {error}"
             ) from error
 
-    def _call(self, hook: str, plugin: object) -> list[Any]:
-        answers: list[Any] = self._plugins.subset_hook_caller(hook, self._plugins.get_plugins() - {plugin})()
+    def _answers(self, plugin: object, hook: str) -> list[Any]:
+        """Registers a plugin if it is new, and calls a hook of that plugin alone."""
+        with self._lock:
+            if not self._plugins.is_registered(plugin):
+                self._plugins.register(plugin)
+            answers: list[Any] = self._plugins.subset_hook_caller(hook, self._plugins.get_plugins() - {plugin})()
         return answers
+
+
+def _keys(names: Iterable[str], always: str) -> set[str]:
+    return {name_key(name) for name in [*([names] if isinstance(names, str) else names), always]}
+
+
+def _unfulfilled(offer: Offer, what: str) -> BrokenPluginError:
+    return BrokenPluginError(
+        f"{offer.distribution} offers {offer.name}, but {offer.module}.{offer.hook}() returns no such {what}"
+    )
 
 
 @cache
