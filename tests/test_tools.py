@@ -95,6 +95,17 @@ def test_a_cancelled_pass_stops_between_steps_and_the_net_goes_on(device):
     assert net.forward()["prob"].sum().item() == pytest.approx(1)
 
 
+def test_cancelling_holds_for_a_backward_pass_only_inside_the_block():
+    net, event = net_of(*ROOT_OF_SUM, phase="train"), threading.Event()
+    with caffe_core.cancellable(net, event):
+        net.forward(x=[[-1, 2.5]])
+        event.set()
+        with pytest.raises(CancelledError):
+            net.backward(y=[[1]])
+    net.backward(y=[[1]])
+    assert net.blobs["x"].diff.tolist() == [[0.5, 0.5]]
+
+
 def test_another_phase_holds_for_a_block(device):
     net = net_of(feed("x", 2, 1), layer("BatchNorm", "normal", "x"), layer("Dropout", "dropped", "x"), device=device)
     x = torch.tensor([[1.0], [3.0]]).repeat(50, 1)
@@ -132,6 +143,14 @@ def test_weights_are_copied_through_a_name_map_with_height_and_width_swapped():
     source.params["old"][0].data = [[[[1, 2]]]]
     assert caffe_core.copy_weights(source, target, {"old": "new"}, transposed=True).loaded == ("new",)
     assert target.params["new"][0].data.tolist() == [[[[1], [2]]]]
+
+
+def test_an_empty_name_map_copies_nothing():
+    source, target = convolution("conv", 1, 2), convolution("conv", 1, 2)
+    source.weight_collection.fill(9)
+    with pytest.raises(WeightsError, match="no layer matches"):
+        caffe_core.copy_weights(source, target, {})
+    assert target.params["conv"][0].data.tolist() == [[[[-1, -1]]]]
 
 
 def test_a_blob_of_another_size_is_fitted_only_on_request(tmp_path):

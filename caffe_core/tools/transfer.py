@@ -23,7 +23,7 @@ def copy_weights(
 
     for name in (names or {}).values():
         target.params[name]  # refuses a name that the target lacks
-    pairs = names or {name: name for name in source.params}
+    pairs = {name: name for name in source.params} if names is None else names
     layers = [StoredLayer(new, tuple(map(stored, source.params[old]))) for old, new in pairs.items()]
     return target.load_weights(layers, fit=fit)
 
@@ -40,13 +40,12 @@ def copy_state(source: Net, target: Net) -> None:
 
 def refill(net: Net, layers: Iterable[str] | None = None, *, weights: bool = True, biases: bool = True) -> None:
     """Runs the fillers again, in all layers or those named. A bias is a learned vector after a layer's first blob."""
-    problems = Problems()
+    problems, nodes = Problems(), {node.name: node for node in net.layers if node.weights}
     for name in net.params if layers is None else [layers] if isinstance(layers, str) else layers:
         net.params[name]  # refuses a name that has no weights
-        node = next(node for node in net.layers if node.name == name and node.weights)
-        for index, use in enumerate(node.weights):
+        for index, use in enumerate(nodes[name].weights):
             spec = net.graph.weights[use.value]
             if biases if index and spec.learned and len(use.shape) <= 1 else weights:
-                with problems.at(node.place):
+                with problems.at(nodes[name].place):
                     spec.fill(net.weights[use.value].data, spec.filler)
     problems.raise_any()

@@ -16,6 +16,7 @@ from caffe_core.net.plan import Step
 
 Kind = Literal["data", "diff", "weight"]
 Visitor = Callable[[Node, str, Kind, Tensor], object]
+DiffHook = Callable[[Tensor], object]
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def best_results(
     return net.watch(watcher, by_layer=True)
 
 
-def cancellable(net: Net, event: Event) -> AbstractContextManager[None]:
+@contextmanager
+def cancellable(net: Net, event: Event) -> Iterator[None]:
     """In the block, a pass stops between steps with a `CancelledError` once another thread sets the event."""
 
     def look(node: Node, *_: object) -> None:
@@ -96,31 +98,40 @@ def cancellable(net: Net, event: Event) -> AbstractContextManager[None]:
     def watcher(step: Step, tops: Sequence[Tensor]) -> None:
         look(step.nodes[-1])
         for top in tops:
-            if top.requires_grad:
-                top.register_hook(partial(look, step.nodes[-1]))
+            on_diff(top, partial(look, step.nodes[-1]))
 
-    return net.watch(watcher)
+    with _diff_hooks() as on_diff, net.watch(watcher):
+        yield
 
 
 @contextmanager
 def _visiting(net: Net, visit: Visitor) -> Iterator[None]:
-    active = True
-
-    def visit_diff(node: Node, blob: str, diff: Tensor | None) -> None:
-        if active and diff is not None:
-            visit(node, blob, "diff", diff)
-
     def watcher(step: Step, tops: Sequence[Tensor]) -> None:
         (node,) = step.nodes
         for use in node.weights:
             visit(node, use.value.name, "weight", net.weights[use.value].data)
         for value, top in zip(node.tops, tops, strict=True):
             visit(node, value.name, "data", top.detach())
-            if top.requires_grad:
-                top.register_hook(partial(visit_diff, node, value.name))
+            on_diff(top, partial(visit, node, value.name, "diff"))
+
+    with _diff_hooks() as on_diff, net.watch(watcher, by_layer=True):
+        yield
+
+
+@contextmanager
+def _diff_hooks() -> Iterator[Callable[[Tensor, DiffHook], None]]:
+    """Gives a way to hook a top's gradient. A pass may go backward after the block, when the hooks must be idle."""
+    active = True
+
+    def call(hook: DiffHook, diff: Tensor | None) -> None:
+        if active and diff is not None:
+            hook(diff)
+
+    def register(top: Tensor, hook: DiffHook) -> None:
+        if top.requires_grad:
+            top.register_hook(partial(call, hook))
 
     try:
-        with net.watch(watcher, by_layer=True):
-            yield
+        yield register
     finally:
         active = False
