@@ -28,7 +28,7 @@ def as_tensor(array: Array, what: str) -> Tensor:
     if values.dtype.kind not in "buif":
         raise InputError(f"{what} must hold real numbers, not {type(array).__name__} of {values.dtype}")
     within_limits(values.shape, what)
-    return torch.from_numpy(np.require(values, np.float32, ["C", "W", "A"]))
+    return torch.from_numpy(values.astype(np.float32, order="C", copy=not values.flags.carray))
 
 
 class Blob:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -78,12 +78,18 @@ class _Fp32Switch:
                         backend.fp32_precision = saved
                     self._turn.notify_all()
 
+    def are_the_users_own_and_true(self) -> bool:
+        """In this order, since a pass that made them true has saved the user's by then."""
+        return not self._differing("ieee") and not self._saved
+
     def _set(self, mode: str) -> None:
-        same = ("ieee", "none") if mode == "ieee" else (mode,)
-        self._mode = mode
-        self._saved = [(backend, now) for backend in self._backends if (now := backend.fp32_precision) not in same]
+        self._mode, self._saved = mode, self._differing(mode)
         for backend, _ in self._saved:
             backend.fp32_precision = mode
+
+    def _differing(self, mode: str) -> list[tuple[Any, str]]:
+        same = ("ieee", "none") if mode == "ieee" else (mode,)
+        return [(backend, now) for backend in self._backends if (now := backend.fp32_precision) not in same]
 
 
 _backends: Any = torch.backends
@@ -93,5 +99,6 @@ _CPU = _Fp32Switch(_backends.mkldnn.conv, _backends.mkldnn.rnn, _backends.mkldnn
 
 def arithmetic(target: Target) -> AbstractContextManager[None]:
     """A block in which fp32 is true fp32, unless TF32 was asked for. cuDNN's own default is TF32."""
-    switch = _CUDA if target.device.type == "cuda" else _CPU
-    return switch.set_to("tf32" if target.precision == "tf32" else "ieee")
+    if target.device.type == "cuda":
+        return _CUDA.set_to("tf32" if target.precision == "tf32" else "ieee")
+    return nullcontext() if _CPU.are_the_users_own_and_true() else _CPU.set_to("ieee")

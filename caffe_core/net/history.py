@@ -18,7 +18,7 @@ from caffe_core.shapes import Shape
 
 def own_copy(tensor: Tensor) -> Tensor:
     """A contiguous fp32 copy. Inside a pass, tensors may share memory, and have any layout or precision."""
-    return tensor.detach().to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    return (tensor.detach() if tensor.requires_grad else tensor).float().clone(memory_format=torch.contiguous_format)
 
 
 class Entry(NamedTuple):

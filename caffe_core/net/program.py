@@ -1,6 +1,7 @@
 """The one executor."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from torch import Tensor
@@ -32,24 +33,23 @@ class Program:
         for value in self.results:
             last_uses.pop(value, None)
         self._rest = [constants.get(value) for value in slots][len(self.inputs) :]
-        self._result_slots = [slots[value] for value in self.results]
+        self._take_results = _reader([slots[value] for value in self.results])
         self._code = [
             (
                 step,
                 step.run,
-                [slots[value] for value in step.inputs],
-                [slots[value] for value in step.outputs],
-                [slots[value] for value in {*step.inputs, *step.outputs} if last_uses.get(value) is step],
+                _reader([slots[value] for value in step.inputs]),
+                tuple(slots[value] for value in step.outputs),
+                tuple(slots[value] for value in {*step.inputs, *step.outputs} if last_uses.get(value) is step),
             )
             for step in self.steps
         ]
 
-    def __call__(self, inputs: Sequence[Any], watcher: Watcher | None = None) -> list[Any]:
+    def __call__(self, inputs: Sequence[Any], watcher: Watcher | None = None) -> Sequence[Any]:
         slots = [*inputs, *self._rest]
-        fetch: Callable[[int], Any] = slots.__getitem__
-        for step, run, reads, writes, frees in self._code:
+        for step, run, read, writes, frees in self._code:
             try:
-                result = run(*map(fetch, reads))
+                result = run(*read(slots))
                 if isinstance(result, Tensor):
                     (slot,) = writes
                     slots[slot] = result
@@ -57,14 +57,21 @@ class Program:
                     for slot, tensor in zip(writes, result, strict=True):
                         slots[slot] = tensor
                 if watcher and step.nodes:
-                    for slot, tensor in zip(writes, watcher(step, list(map(fetch, writes))) or (), strict=False):
+                    for slot, tensor in zip(writes, watcher(step, [slots[at] for at in writes]) or (), strict=False):
                         slots[slot] = tensor
             except Exception as error:
                 _blame(step, error)
                 raise
             for slot in frees:
                 slots[slot] = None
-        return list(map(fetch, self._result_slots))
+        return self._take_results(slots)
+
+
+def _reader(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """`itemgetter` gives a sequence only for several slots, or for a slice."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _blame(step: Step, error: Exception) -> None:

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from caffe_core import LayerClass, Shape, hookimpl
+from caffe_core import LayerClass, Pass, Plan, Shape, Stage, hookimpl
 from caffe_standard_layers.common.channels import along_channels
 from caffe_standard_layers.common.filtering import Filtering
 from caffe_standard_layers.common.filters import Geometry
+from caffe_standard_layers.tuning.deconvolutions import fuse_deconvolution
 
 _DECONVOLUTIONS = {1: functional.conv_transpose1d, 2: functional.conv_transpose2d, 3: functional.conv_transpose3d}
 
@@ -40,6 +41,16 @@ class Deconvolution(Filtering):
 
     def multiply_adds(self, *bottoms: Shape) -> int:
         return sum(map(math.prod, bottoms)) * math.prod(self.weights(*bottoms)[0].shape[1:])
+
+
+def _fuse_deconvolutions(plan: Plan) -> None:
+    for step, layer in plan.steps_of(Deconvolution):
+        fuse_deconvolution(plan, step, layer)
+
+
+@hookimpl
+def caffe_passes() -> list[Pass]:
+    return [Pass(_fuse_deconvolutions, Stage.FUSE)]
 
 
 @hookimpl

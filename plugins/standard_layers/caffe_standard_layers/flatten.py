@@ -25,7 +25,7 @@ class Flatten(Layer[FlattenParams]):
         return (*bottom[:start], math.prod(bottom[start:end]), *bottom[end:])
 
     def forward(self, bottom: Tensor) -> Tensor:
-        return bottom.reshape(self.reshape(tuple(bottom.shape)))
+        return bottom.flatten(self.params.axis, self.params.end_axis)
 
 
 @hookimpl

@@ -1,8 +1,8 @@
 """The rectifier with a learned slope."""
 
+import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from caffe_core import Activation, Filler, Layer, LayerClass, Params, Shape, ShapeError, Trait, Weight, hookimpl
 
@@ -31,7 +31,7 @@ class PReLU(Layer[PReLUParams]):
         return [Weight(() if self.params.channel_shared else bottom[1:2], self.params.filler, default=0.25)]
 
     def forward(self, bottom: Tensor, slopes: Tensor) -> Tensor:
-        return functional.prelu(bottom, slopes.to(bottom.dtype))
+        return torch.prelu(bottom, slopes if slopes.dtype is bottom.dtype else slopes.to(bottom.dtype))
 
     def trait(self, rank: int, slopes: Tensor) -> Trait | None:
         return Activation("leaky_relu", (float(slopes),)) if slopes.numel() == 1 and not slopes.is_meta else None

@@ -1,5 +1,7 @@
 """The passes fuse what they should, and each kernel agrees with a convolution in double precision."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -57,21 +59,23 @@ def test_results_are_right_without_onednn(monkeypatch):
 
 @needs_onednn
 @pytest.mark.parametrize(
-    ("shape", "kernel", "pad", "groups"),
+    ("shape", "pad", "dilation", "groups"),
     [
-        ((1, 16, 8, 8), 3, (1, 1), 1),
-        ((2, 16, 7, 13), 3, (0, 2), 2),
-        ((1, 4, 1, 1), 3, (1, 1), 1),
-        ((3, 8, 9, 6), 5, (2, 4), 2),
-        ((2, 4, 70, 90), 3, (1, 1), 1),  # in bands of rows
-        ((1, 4, 7, 1100), 5, (4, 0), 1),  # a band is one row of tiles
-        ((23, 4, 20, 20), 3, (1, 1), 1),  # a few images at a time
+        ((1, 16, 8, 8), (1, 1), 1, 1),
+        ((2, 16, 7, 13), (0, 2), 1, 2),
+        ((1, 4, 1, 1), (2, 2), 1, 1),
+        ((3, 8, 19, 17), (2, 6), 3, 2),
+        ((2, 4, 70, 90), (1, 1), 1, 2),  # in bands of rows
+        ((1, 4, 83, 90), (4, 2), 2, 1),
+        ((1, 4, 7, 1100), (2, 0), 1, 1),  # a band is one row of tiles
+        ((23, 4, 20, 20), (1, 1), 1, 2),  # a few images at a time
     ],
 )
-def test_winograd_is_within_rounding_of_the_exact_convolution(shape, kernel, pad, groups):
-    check_kernel(
-        winograd.convolution, shape, 12, Geometry((kernel, kernel), (1, 1), pad, (1, 1)), groups, residual=groups == 2
-    )
+@pytest.mark.parametrize(("side", "kernel"), [(4, 3), (5, 3), (6, 3), (6, 5), (7, 5)])
+def test_winograd_is_within_rounding_of_the_exact_convolution(side, kernel, shape, pad, dilation, groups):
+    geometry = Geometry((kernel, kernel), (1, 1), pad, (dilation, dilation))
+    prepare = partial(winograd.convolution, winograd.Tiling(side, kernel, dilation))
+    check_kernel(prepare, shape, 12, geometry, groups, residual=groups == 2)
 
 
 @pytest.mark.parametrize("residual", [False, True])

@@ -15,7 +15,7 @@ from caffe_standard_layers.tuning.jobs import Filters
 from caffe_standard_layers.tuning.kernels import Fused, Kernel
 
 # Below this many multiply-adds, the cost of calling oneDNN outweighs its speed.
-_SMALL = 1_000_000
+_SMALL = 700_000
 
 
 def is_on_images(plan: Plan, step: Step, layer: Filtering) -> bool:
@@ -46,10 +46,10 @@ def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
     epilogue, params = find_epilogue(plan, step), layer.params
     bias = weights[1] if params.bias_term else None
     job = Filters(weights[0], bias, epilogue.affine, epilogue.activation, plan.target, params.geometry(2), params.group)
-    plan.fuse(epilogue.steps, Fused(job, _prepare), epilogue.inputs, accepts_half=True)
+    plan.fuse(epilogue.steps, Fused(job, prepare_convolution), epilogue.inputs, accepts_half=True)
 
 
-def _prepare(job: Filters, shape: Shape) -> Kernel:
+def prepare_convolution(job: Filters, shape: Shape) -> Kernel:
     if not shape[0] or any(job.geometry.overhang(shape[2:])):
         return portable.convolution(job, shape)
     return _on_gpu(job, shape) if job.target.device.type == "cuda" else _on_cpu(job, shape)
@@ -71,8 +71,17 @@ def _on_gpu(job: Filters, shape: Shape) -> Kernel:
 def _on_cpu(job: Filters, shape: Shape) -> Kernel:
     if not onednn.serves(job.target):
         return portable.convolution(job, shape)
-    if job.is_pointwise and math.prod(shape) * len(job.weight) < _SMALL:
-        return portable.pointwise(job, shape)
-    if row_sums.serves(job.target) and winograd.pays(job, shape):
-        return winograd.convolution(job, shape)
+    if _is_small(job, shape):
+        return portable.unfolded(job, shape)
+    if row_sums.serves(job.target) and (tiling := winograd.best_tiling(job, shape)):
+        return winograd.convolution(tiling, job, shape)
     return onednn.convolution(job, shape)
+
+
+def _is_small(job: Filters, shape: Shape) -> bool:
+    if job.groups > 1 or job.geometry.dilation != (1, 1) or job.target.dtype != torch.float32:
+        return False
+    pixels, window = shape[0] * math.prod(job.geometry.convolved(shape[2:])), math.prod(job.geometry.kernel)
+    # In multiply-adds: copying each of a pixel's windows, a product too narrow for vectors, and reading the weights.
+    for_each_pixel = job.weight.numel() + 160 * (window - 1) + 400 * (len(job.weight) < 16)
+    return pixels * for_each_pixel + 4 * job.weight.numel() < _SMALL

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -31,10 +31,11 @@ class Product:
         weight, bias = fold(self.weight, self.bias, self.affine)
         return weight.to(self.target.dtype), None if bias is None else bias.to(self.target.dtype)
 
-    def once(self, pack: Callable[[Self], T]) -> T:
-        if pack not in self.packed:
-            self.packed[pack] = pack(self)
-        result: T = self.packed[pack]
+    def once(self, pack: Callable[..., T], *settings: Hashable) -> T:
+        """`pack(self, *settings)`, remembered."""
+        if (pack, settings) not in self.packed:
+            self.packed[pack, settings] = pack(self, *settings)
+        result: T = self.packed[pack, settings]
         return result
 
 
@@ -44,8 +45,3 @@ class Filters(Product):
 
     geometry: Geometry
     groups: int
-
-    @property
-    def is_pointwise(self) -> bool:
-        geometry = self.geometry
-        return (geometry.kernel, geometry.stride, geometry.pad, self.groups) == ((1, 1), (1, 1), (0, 0), 1)

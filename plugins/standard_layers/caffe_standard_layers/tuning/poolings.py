@@ -1,6 +1,7 @@
 """Pooling kernels that work out their windows once for each size."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,30 +11,35 @@ from caffe_core import Shape, triton_serves
 from caffe_standard_layers.common.windows import Windows
 from caffe_standard_layers.tuning.kernels import Kernel
 
-# From this many values on, a few whole-tensor maxima beat torch's pooling, which also tracks where each was.
-_LARGE = 150_000
+# Whole-tensor maxima beat torch's pooling, which also tracks where each was, if each call saves so many comparisons.
+_COMPARISONS_PER_CALL = 3000
 
-Tap = tuple[slice, slice]
-"""Some windows along an axis, and the input's values at one offset within them."""
+Tap = tuple[range, range]
+"""Some windows along an axis, and the input's positions at one offset within them."""
 
 
 def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
     size = shape[2:]
-    if not windows.suit_torch(size):
+    if not windows.suit_torch(size) or 0 in shape:
         return windows.maximum
-    if triton_serves(device) and 0 not in shape:
+    if triton_serves(device):
         from caffe_standard_layers.tuning.gpu import windows as on_gpu
 
         if math.prod(windows.kernel) <= on_gpu.LARGEST_WINDOW:
             return on_gpu.maximum(windows, shape)
+    if device.type == "cpu" and min(windows.kernel) > 4:
+        return windows.maximum_axis_by_axis
     rows, columns = (_taps(*axis) for axis in windows.axes(size))
     if not rows or not columns:
         return windows.maximum
-    pays = device.type == "cpu" and math.prod(shape) >= _LARGE and max(windows.kernel) <= 3 and min(windows.stride) > 1
+    down, across = _maximum_along(2, rows, shape), _maximum_along(3, columns, (*shape[:2], len(rows[0][0]), shape[3]))
+    vectors, leftover = divmod(shape[1], 8)
+    comparisons = shape[0] * math.prod((*windows.count(size), *windows.kernel)) * (vectors + 3 * leftover)
+    pays = device.type == "cpu" and comparisons > _COMPARISONS_PER_CALL * sum(windows.kernel)
 
     def run(images: Tensor) -> Tensor:
         if pays or images.dtype is torch.uint8:
-            return _maximum_along(3, columns, _maximum_along(2, rows, images))
+            return across(down(images.contiguous(memory_format=torch.channels_last)))
         return torch.max_pool2d(images, windows.kernel, windows.stride, windows.pad, 1, windows.ceil)
 
     return run
@@ -51,17 +57,34 @@ def _taps(n: int, count: int, kernel: int, stride: int, pad: int) -> list[Tap]:
     for offset in range(-pad, kernel - pad):
         first, end = max(0, -(offset // stride)), min(count, (n - 1 - offset) // stride + 1)
         if first < end:
-            taps.append((slice(first, end), slice(first * stride + offset, (end - 1) * stride + offset + 1, stride)))
-    taps.sort(key=lambda tap: tap[0] != slice(0, count))
-    return taps if taps[0][0] == slice(0, count) else []
+            taps.append((range(first, end), range(first * stride + offset, end * stride + offset, stride)))
+    taps.sort(key=lambda tap: len(tap[0]) < count)
+    return taps if len(taps[0][0]) == count else []
 
 
-def _maximum_along(axis: int, taps: list[Tap], images: Tensor) -> Tensor:
-    before = (slice(None),) * axis
-    (every, values), *others = taps
-    top = images[*before, values]
-    top = torch.maximum(top, images[*before, others.pop(0)[1]]) if others and others[0][0] == every else top.clone()
-    for some, values in others:
-        part = top[*before, some]
-        torch.maximum(part, images[*before, values], out=part)
-    return top
+def _maximum_along(axis: int, taps: list[Tap], shape: Shape) -> Kernel:
+    count = len(taps[0][0])
+    pooled = (*shape[:axis], count, *shape[axis + 1 :])
+    first, *whole = (_slicer(shape, axis, values) for windows, values in taps if len(windows) == count)
+    partial = [
+        (_slicer(pooled, axis, windows), _slicer(shape, axis, values)) for windows, values in taps[len(whole) + 1 :]
+    ]
+
+    def run(images: Tensor) -> Tensor:
+        top = torch.maximum(first(images), (whole or [first])[0](images)).contiguous(memory_format=torch.channels_last)
+        for values in whole[1:]:
+            top.clamp_min_(values(images))
+        for windows, values in partial:
+            windows(top).clamp_min_(values(images))
+        return top
+
+    return run
+
+
+def _slicer(shape: Shape, axis: int, positions: range) -> Callable[[Tensor], Tensor]:
+    """Slices dense channels-last images of this shape, in a third of the time that indexing takes."""
+    _, channels, height, width = shape
+    strides = [channels * height * width, 1, channels * width, channels]
+    size, start = (*shape[:axis], len(positions), *shape[axis + 1 :]), positions.start * strides[axis]
+    strides[axis] *= positions.step
+    return lambda images: images.as_strided(size, strides, images.storage_offset() + start)

@@ -7,6 +7,7 @@ fast sparse-by-dense product that needs no compiler.
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,13 +36,14 @@ class RowSums:
 
     @classmethod
     def of(cls, rows: Tensor, factors: Tensor) -> "RowSums":
-        """From a line of rows and factors for each sum. Terms whose factor is zero are left out."""
-        counted = factors != 0
-        counts = counted.sum(1)
-        return cls(rows[counted].int(), factors[counted], (counts.cumsum(0) - counts).int())
+        """A sum along the last axis for each place on the others, which broadcast. Terms of zero are left out."""
+        all_rows, all_factors = np.broadcast_arrays(rows.numpy(), factors.numpy())  # whose masks are the quicker
+        counted = all_factors != 0
+        starts = np.concatenate([[0], counted.sum(-1).cumsum()], dtype=np.int32)
+        return cls(*map(torch.from_numpy, (all_rows[counted], all_factors[counted], starts)))
 
     def __call__(self, matrix: Tensor) -> Tensor:
-        return torch.embedding_bag(matrix, self.rows, self.starts, False, 0, False, self.factors)[0]
+        return torch.embedding_bag(matrix, self.rows, self.starts, False, 0, False, self.factors, True)[0]
 
 
 def linear(job: Product, shape: Shape) -> Kernel:
@@ -52,7 +54,7 @@ def linear(job: Product, shape: Shape) -> Kernel:
         values = item.flatten()
         (nonzero,) = values.nonzero(as_tuple=True)
         threads = torch.get_num_threads()
-        starts = torch.arange(threads) * (len(nonzero) // threads)
+        starts = torch.tensor([len(nonzero) * share // threads for share in range(threads + 1)])
         top = RowSums(nonzero, values[nonzero], starts)(by_input).sum(0, keepdim=True)
         return finish(top, bias, activation)
 
