@@ -11,6 +11,8 @@ from PIL import Image
 
 from caffe_binary_hash import HashIndex
 from caffe_cli.main import main
+from caffe_core.registry.registry import default_registry
+from plugins.cli.tests.conftest import unpack as unpack
 from tests.building import FASHION, fashion
 
 INDEX = "index deploy.prototxt fashion.caffemodel images --code code --scale 1/256 -o shop.index"
@@ -97,6 +99,12 @@ def test_doubtful_labels_are_pointed_out(caffe):
     assert "found themselves" in caffe("search shop.index images --folder-labels").err
     assert "q.png: --labels has no line" in caffe("search shop.index queries --labels images/list.txt", 1).err
     assert "labels.txt:1: expected an image and" in caffe("search shop.index queries --labels labels.txt", 1).err
+    Path("more.txt").write_text("queries/a/q.png 3")
+    lists = "--labels images/list.txt --labels queries/list.txt --labels more.txt"
+    assert (
+        'q.png: --labels gives this image several labels: "3", "7"'
+        in caffe(f"search shop.index queries {lists}", 1).err
+    )
 
 
 def test_equal_distances_do_not_favour_the_first_folder(caffe):
@@ -131,6 +139,34 @@ def test_the_mean_file_is_remembered_and_a_changed_one_refused(caffe):
     np.save("mean.npy", np.zeros((1, 28, 28)))
     assert "not the file that the index was made with" in caffe("search shop.index images", 1).err
     assert nearest_to_a_coat(caffe, "shop.index", options="--mean old.npy") == ("images/test_06.png", 0)
+
+
+def test_a_packaged_model_brings_its_preprocessing_and_is_found_wherever_it_is_installed(caffe, unpack, monkeypatch):
+    np.save("mean.npy", np.full((1, 28, 28), 90.0))
+    caffe("bundle deploy.prototxt fashion.caffemodel --name shop --scale 1/256 --mean mean.npy --output wheels")
+    unpack(*Path("wheels").iterdir())
+    caffe("index shop images --code code --features features -o named.index")
+    caffe(f"{INDEX} --features features --mean mean.npy")
+    expected = answers(caffe("search shop.index images --json"))
+    assert answers(caffe("search named.index images --json")) == expected
+
+    monkeypatch.syspath_prepend(Path("../site").rename("../elsewhere").resolve())
+    del sys.modules["caffe_model_shop"]
+    default_registry.cache_clear()
+    assert answers(caffe("search named.index images --json")) == expected
+
+
+def test_a_recipe_without_a_model_s_name_is_read(caffe):
+    caffe(INDEX)
+    index = HashIndex.load("shop.index")
+    del index.metadata["caffe index"]["model"]
+    index.save("shop.index")
+    assert nearest_to_a_coat(caffe, "shop.index") == ("images/test_06.png", 0)
+
+
+def test_int8_is_calibrated_on_the_images(caffe):
+    assert "Calibrated int8" in caffe(f"{INDEX} --precision int8").err
+    assert nearest_to_a_coat(caffe, "shop.index", options="--precision int8")[0] == "images/test_06.png"
 
 
 def test_a_bad_image_is_reported_and_the_rest_are_indexed(caffe):

@@ -1,5 +1,5 @@
 """The `caffe` command.
 
-Plugins that add subcommands may use `options`, `terminal`, `images` and `preprocessing`. The first two do not
-import torch.
+Plugins that add subcommands may use `options`, `groups`, `models` and `terminal`, which do not import torch, and
+`images`, `batches` and `job` to run a net on files.
 """

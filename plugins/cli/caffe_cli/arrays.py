@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 from caffe_core import FileError, Place, ShapeError, replacing
 
 
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
 def read_array(path: Path) -> NDArray[Any]:
     """Mapped, not read, and never unpickled."""
     try:

@@ -1,6 +1,6 @@
 """Runs a net over files, in batches where the net treats the items of a batch apart."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from caffe_cli.arrays import read_array
-from caffe_cli.images import read_ahead
+from caffe_cli.arrays import is_array, read_array
+from caffe_cli.preprocessing import Box, Picture, Preprocessing
+from caffe_cli.read_ahead import read_ahead
 from caffe_core import Array, CaffeError, Net, Place, Shape, shapes_for
 
 SAMPLES = 32
@@ -26,6 +27,7 @@ class Item:
     name: str
     tensor: Tensor
     """With a batch axis, of size 1 unless the net cannot take the array row by row."""
+    view: Box | None = None
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,8 @@ class Result:
     name: str
     blobs: Mapping[str, Tensor]
     """On the CPU, with the item's batch axis."""
-
-
-def is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+    view: Box | None
+    """The part of an image that the net saw."""
 
 
 class Batches:
@@ -46,15 +46,15 @@ class Batches:
     def __init__(
         self, net: Net, blobs: Sequence[str], batch_size: int, fixed: Mapping[str, Array] | None = None
     ) -> None:
-        self._net, self._blobs, self._batch_size, self._fixed = net, blobs, batch_size, fixed or {}
+        self.net, self._blobs, self._batch_size, self._fixed = net, blobs, batch_size, fixed or {}
         self.input = next(name for name in net.inputs if name not in self._fixed)
         self.declared = net.graph.shapes[net.graph.inputs[self.input]]
         self._separable: dict[Shape, bool] = {}
 
-    def run(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> Iterator[Result | CaffeError]:
+    def run(self, paths: Iterable[Path], preprocessing: Preprocessing | None) -> Iterator[Result | CaffeError]:
         """A result for each item, in order, and the refusal of each that has none."""
         batch: list[Item] = []
-        for item in self._items(paths, read_image):
+        for item in self._items(paths, preprocessing):
             if isinstance(item, CaffeError):
                 yield item
                 continue
@@ -67,20 +67,20 @@ class Batches:
                 batch = []
         yield from self._forward(batch)
 
-    def calibrate(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> dict[str, float]:
+    def calibrate(self, paths: Iterable[Path], preprocessing: Preprocessing | None) -> dict[str, float]:
         """Calibrates the net on the first items that can be read, and returns each output's error on them."""
-        items = (item for item in self._items(paths, read_image) if isinstance(item, Item))
-        return self._net.calibrate({self.input: item.tensor, **self._fixed} for item in islice(items, SAMPLES))
+        items = (item for item in self._items(paths, preprocessing) if isinstance(item, Item))
+        return self.net.calibrate({self.input: item.tensor, **self._fixed} for item in islice(items, SAMPLES))
 
-    def _items(self, paths: Iterable[Path], read_image: Callable[[Path], Tensor] | None) -> Iterator[Item | CaffeError]:
-        def read_file(path: Path) -> Tensor | NDArray[Any]:
-            return read_image(path) if read_image and not is_array(path) else read_array(path)
+    def _items(self, paths: Iterable[Path], preprocessing: Preprocessing | None) -> Iterator[Item | CaffeError]:
+        def read_file(path: Path) -> Picture | NDArray[Any]:
+            return preprocessing.read(path) if preprocessing and not is_array(path) else read_array(path)
 
         for path, read in read_ahead(paths, read_file):
             if isinstance(read, CaffeError):
                 yield read
-            elif isinstance(read, Tensor):
-                yield Item(path, str(path), read[None])
+            elif isinstance(read, Picture):
+                yield Item(path, str(path), read.pixels[None], read.view)
             else:
                 array = read[None] if read.ndim == len(self.declared) - 1 else read
                 by_row = array.ndim and len(array) > 1 and self._keeps_items_apart(array.shape[1:])
@@ -91,7 +91,7 @@ class Batches:
     def _keeps_items_apart(self, item: Shape) -> bool:
         """False if a Reshape fixes the batch's size, say, or a layer takes statistics over the batch."""
         if item not in self._separable:
-            graph = self._net.graph
+            graph = self.net.graph
             apart = not self._fixed and all(
                 node.repeatable and not (node.layer.data_dependent or node.layer.mixes_items) for node in graph.nodes
             )
@@ -109,14 +109,15 @@ class Batches:
             return
         fed = batch[0].tensor if len(batch) == 1 else torch.cat([item.tensor for item in batch])
         try:
-            outputs = self._net.forward(**{self.input: fed}, **self._fixed)
+            outputs = self.net.forward(**{self.input: fed}, **self._fixed)
         except CaffeError as error:
             if len(batch) == 1:
                 yield type(error)(str(error), Place(batch[0].name))
-            for item in batch if batch[1:] else ():
-                yield from self._forward([item])
+            else:  # one by one, to find which is at fault
+                for item in batch:
+                    yield from self._forward([item])
             return
-        blobs = {name: (outputs[name] if name in outputs else self._net.blobs[name].data).cpu() for name in self._blobs}
+        blobs = {name: (outputs[name] if name in outputs else self.net.blobs[name].data).cpu() for name in self._blobs}
         for row, item in enumerate(batch):
             own = {name: blob[row : row + 1] if batch[1:] else blob for name, blob in blobs.items()}
-            yield Result(item.path, item.name, own)
+            yield Result(item.path, item.name, own, item.view)

@@ -1,78 +1,72 @@
-"""Finding images and decoding them, ahead of the net."""
+"""Image files: finding, reading and writing them."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import io
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from caffe_core import CaffeError, FileError, Place
+from caffe_core import FileError, Place, replacing
 
-T = TypeVar("T")
-
-SUFFIXES = {".bmp", ".gif", ".jp2", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".jp2"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".tif", ".tiff", ".webp"),
+}
 # Pillow knows more, among them one that it hands to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP")
-_READ_AHEAD = 32
 
 
-def find_images(paths: Iterable[Path], suffixes: Iterable[str] = SUFFIXES) -> list[Path]:
+def find_images(paths: Iterable[Path]) -> list[Path]:
     """Files as they are given, and for a folder the images at any depth below it, sorted, but for hidden ones."""
-    found, suffixes = [], set(suffixes)
+    found = []
     for path in paths:
-        if not path.is_dir():
-            found.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in suffixes and not file.is_dir()
-            if not any(part.startswith(".") for part in file.relative_to(path).parts)
-        ]
+        inside = list(_images_below(path, set())) if path.is_dir() else [path]
         if not inside:
             raise FileError("there are no images in this folder", Place(str(path)))
         found += inside
     return found
 
 
+def _images_below(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """Not by `rglob`, which passes over links to folders, and folders that it may not read, without a word."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if path.is_dir():
+            yield from _images_below(path, {*above, real})
+        elif path.suffix.lower() in _SUFFIXES:
+            yield path
+
+
 def read_image(path: Path, *, grey: bool) -> NDArray[np.uint8]:
-    """(height, width, 3) in RGB, or (height, width, 1), upright and without alpha."""
+    """(height, width, 3) in RGB, or (height, width, 1), upright and without alpha: the pixels that ImageData sees."""
     try:
         with Image.open(path, formats=_FORMATS) as image:
+            if grey:
+                image.draft("L", None)  # a JPEG's own luma
             ImageOps.exif_transpose(image, in_place=True)
-            if image.mode == "F":
-                raise ValueError("its pixels are floats, which have no fixed range; pass them as .npy")
-            # Pillow would clip 16-bit grey at 255; Caffe keeps the high byte.
-            bytewise = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if image.mode[0] == "I" else image
-            if bytewise.mode == "P":
-                bytewise = bytewise.convert("RGBA")
-            return np.atleast_3d(np.array(bytewise.convert("L" if grey else "RGB")))
+            return np.atleast_3d(np.array(_in_mode(image, "L" if grey else "RGB")))
     except UnidentifiedImageError as error:
         raise FileError(f"not an image in any of {', '.join(_FORMATS)}", Place(str(path))) from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow answers damage with many kinds of exception
         reason = getattr(error, "strerror", None) or error
         raise FileError(f"cannot read the image: {reason}", Place(str(path))) from error
 
 
-def read_ahead(paths: Iterable[Path], read: Callable[[Path], T]) -> Iterator[tuple[Path, T | CaffeError]]:
-    """Each path with what `read` makes of it, or with its refusal, in order. Other threads do the reading."""
+def write_image(path: Path, image: Image.Image, kind: str) -> None:
+    """Encoded in memory: writing to a file itself, Pillow misses a disk that fills up during a JPEG's last block."""
+    image.save(contents := io.BytesIO(), kind, quality=95)
+    with replacing(path) as temporary:
+        temporary.write_bytes(contents.getvalue())
 
-    def attempt(path: Path) -> tuple[Path, T | CaffeError]:
-        try:
-            return path, read(path)
-        except CaffeError as error:
-            return path, error.at(Place(str(path)))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _READ_AHEAD)) as pool:
-        pending: deque[Future[tuple[Path, T | CaffeError]]] = deque()
-        for path in paths:
-            pending.append(pool.submit(attempt, path))
-            if len(pending) > _READ_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+        raise ValueError("its pixels are floats, signed or of 32 bits, and so have no fixed range; pass them as .npy")
+    if image.mode[0] == "I":  # Pillow would clip 16-bit grey at 255; Caffe keeps the high byte
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    return image if image.mode == mode else image.convert(mode)

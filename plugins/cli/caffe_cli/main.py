@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from caffe_cli import terminal
-from caffe_core import CaffeError, Registry
+from caffe_core import CaffeError, FileError, Place, Registry
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -22,6 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(with_two_dashes(sys.argv[1:] if arguments is None else arguments), prog_name="caffe")
     except CaffeError as error:
         terminal.report(error)
+        sys.exit(1)
+    except OSError as error:  # such as a full disk behind standard output
+        terminal.report(FileError(error.strerror or str(error), Place(error.filename and str(error.filename))))
         sys.exit(1)
 
 

@@ -4,15 +4,11 @@ import os
 import re
 from pathlib import Path
 
-import typer
-
 import caffe_core
 from caffe_core import ParameterError
 
 NAME = re.compile(r"[A-Za-z](?:[A-Za-z0-9_-]{0,62}[A-Za-z0-9])?")
 """What a model may be called."""
-
-_PREPROCESSING = ("mean", "scale", "channel_order", "resize", "crop")
 
 
 def is_name(argument: str) -> bool:
@@ -27,9 +23,3 @@ def identify(first: str, rest: list[Path]) -> tuple["caffe_core.Model", list[Pat
     if len(rest) < 2:
         raise ParameterError("after a prototxt, give its weights and then at least one input")
     return caffe_core.Model(prototxt=Path(first), weights=rest[0]), rest[1:]
-
-
-def given_options(context: typer.Context) -> dict[str, str]:
-    """The preprocessing options that the user wrote out, even with their default values."""
-    sources = {name: context.get_parameter_source(name) for name in _PREPROCESSING}
-    return {name: context.params[name] for name, source in sources.items() if source and source.name != "DEFAULT"}

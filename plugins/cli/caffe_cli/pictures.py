@@ -10,13 +10,14 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from caffe_cli import options
-from caffe_cli.batches import Result, is_array
+from caffe_cli.arrays import is_array
+from caffe_cli.batches import Result
 from caffe_cli.detections import Detection
 from caffe_cli.folders import make_folder
-from caffe_cli.images import read_image
+from caffe_cli.images import read_image, write_image
 from caffe_cli.outputs import holds_classes, holds_detections, holds_map
 from caffe_cli.preprocessing import Box
-from caffe_core import Graph, ParameterError, printable, quote_all, replacing
+from caffe_core import Graph, ParameterError, printable, quote_all
 
 Colour = tuple[int, int, int]
 
@@ -41,16 +42,17 @@ class Painter:
         self.count = 0
         make_folder(folder)
 
-    def paint(self, result: Result, detections: Mapping[str, Sequence[Detection]], view: Box) -> None:
+    def paint(self, result: Result, detections: Mapping[str, Sequence[Detection]]) -> None:
+        if result.view is None:
+            return
         picture = Image.fromarray(read_image(result.path, grey=False))
         for name, numbered in self._maps.items():
-            self._paint_mask(picture, _classes(result.blobs[name][0], numbered), view)
+            self._paint_mask(picture, _classes(result.blobs[name][0], numbered), result.view)
         for found in sorted((each for listed in detections.values() for each in listed), key=lambda each: each.score):
             _paint_box(picture, found)
         target = self._targets[result.path]
         make_folder(target.parent)
-        with replacing(target) as temporary:
-            picture.save(temporary, "PNG" if target.suffix.lower() == ".png" else "JPEG", quality=95)
+        write_image(target, picture, "PNG" if target.suffix.lower() == ".png" else "JPEG")
         self.count += 1
 
     def _paint_mask(self, picture: Image.Image, classes: Tensor, view: Box) -> None:

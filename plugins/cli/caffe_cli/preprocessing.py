@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,13 +14,20 @@ from torch.nn import functional
 from caffe_cli.arrays import read_array
 from caffe_cli.images import read_image
 from caffe_cli.terminal import size_text
-from caffe_core import ImageSettings, InputError, ParameterError, Shape, quote, read_binaryproto
+from caffe_core import InputError, ParameterError, Shape, quote, read_binaryproto
 
 Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 
 _LONGEST_SIDE = 1 << 15
+
+
+class Picture(NamedTuple):
+    pixels: Tensor
+    """(channels, height, width)."""
+    view: Box
+    """The part of the file's image that they show."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,9 @@ class Preprocessing:
         return cls(channels, size, centre, means, _parse_number(scale, "--scale"))
 
     def __call__(self, path: Path) -> Tensor:
-        """The image as (channels, height, width)."""
-        return self.read(path)[0]
+        return self.read(path).pixels
 
-    def read(self, path: Path) -> tuple[Tensor, Box]:
-        """The image, and the part of the file's picture that it shows."""
+    def read(self, path: Path) -> Picture:
         image = torch.from_numpy(read_image(path, grey=self.channels == "grey")).permute(2, 0, 1)
         original = (image.shape[1], image.shape[2])
         if (size := self._resized(original)) != original:
@@ -78,7 +83,7 @@ class Preprocessing:
         pixels = (image.flip(0) if self.channels == "BGR" else image).float()
         if self.mean is not None:
             pixels -= self.mean if self.mean.shape[1:] == (1, 1) else _centre(self.mean, pixels.shape[1:], "the mean")
-        return pixels if self.scale == 1 else pixels.mul_(self.scale), self._view(original)
+        return Picture(pixels if self.scale == 1 else pixels.mul_(self.scale), self._view(original))
 
     def _view(self, size: Size) -> Box:
         resized = self._resized(size)
@@ -113,33 +118,8 @@ class Preprocessing:
         return ", ".join([*steps, f"times {self.scale:g}"])
 
 
-class ImageReader:
-    """Preprocesses images, and notes in `views` the part of each that the net sees."""
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        self._preprocessing = preprocessing
-        self.views: dict[Path, Box] = {}
-
-    def __call__(self, path: Path) -> Tensor:
-        image, self.views[path] = self._preprocessing.read(path)
-        return image
-
-
 def takes_images(declared: Shape) -> bool:
     return len(declared) == 4 and declared[1] in (1, 3)
-
-
-def as_options(settings: ImageSettings) -> dict[str, str]:
-    """The arguments of `Preprocessing.from_options` that give a packaged model's preprocessing."""
-    resize, mean = settings.resize or "none", settings.mean
-    options = {
-        "mean": ",".join(map(np.format_float_positional, mean)) if isinstance(mean, tuple) else mean,
-        "scale": settings.scale,
-        "channel_order": "rgb" if settings.channels == "RGB" else "bgr",
-        "resize": size_text(resize) if isinstance(resize, tuple) else resize,
-        "crop": settings.crop and size_text(settings.crop),
-    }
-    return {name: str(value) for name, value in options.items() if value is not None}
 
 
 def _centre(image: Tensor, size: Shape, what: str) -> Tensor:
@@ -150,8 +130,8 @@ def _centre(image: Tensor, size: Shape, what: str) -> Tensor:
 
 
 def _read_mean(option: str, channels: int) -> Tensor:
-    if re.fullmatch(r"[-+\d.,;\s\[\]()]+", option):
-        numbers = [_parse_number(each, "--mean") for each in re.findall(r"[-+\d.]+", option)]
+    if re.fullmatch(r"(?:[-+\d.,;\s\[\]()]|(?<=[\d.])e)+", option):
+        numbers = [_parse_number(each, "--mean") for each in re.findall(r"[-+\d.e]+", option)]
         mean = torch.tensor(numbers)
     else:
         read = read_array if option.lower().endswith(".npy") else read_binaryproto

@@ -11,37 +11,9 @@ from torch import Tensor
 from caffe_cli import terminal
 from caffe_cli.batches import Result
 from caffe_cli.detections import Detection
-from caffe_cli.outputs import classes_of
-from caffe_core import FileError, Net, Place, quote, read_text
 
 
-def read_labels(path: Path) -> list[str]:
-    """A class's name on each line."""
-    labels = [line.strip() for line in read_text(path).split("\n")]
-    for number, label in enumerate(labels, 1):
-        if any("\udc80" <= char <= "\udcff" for char in label):
-            raise FileError("this line is not UTF-8; save the file as UTF-8", Place(str(path), number))
-    return [label for label in labels if label]
-
-
-def labels_for(net: Net, blobs: Sequence[str], path: Path) -> list[str]:
-    """The file's labels, unless they fit none of the blobs. Those of a detector may leave out the background."""
-    labels, shapes = read_labels(path), {name: net.blobs[name].shape for name in blobs}
-    classes = {name: classes_of(net.graph, name) for name in blobs}
-    for name, shape in shapes.items():
-        count, background = classes[name] or (None, None)
-        if len(labels) == count or (count is None and len(labels) in shape[1:]):
-            return labels
-        if background is not None and len(labels) + 1 == count:
-            return [*labels[:background], "background", *labels[background:]]
-    listed = " and ".join(
-        f"{quote(name)} has {known[0]:,} classes" if (known := classes[name]) else f"{quote(name)} has shape {shape}"
-        for name, shape in shapes.items()
-    )
-    raise FileError(f"there are {len(labels):,} labels, but {listed}", Place(str(path)))
-
-
-def is_vector(shape: Sequence[int]) -> bool:
+def _is_vector(shape: Sequence[int]) -> bool:
     return math.prod(shape) == max(shape, default=0) > 0
 
 
@@ -51,10 +23,10 @@ class Printer:
         self._longest_name = max(map(str, paths), key=len)
         self._table: terminal.Table | None = None
 
-    def print(self, result: Result, detections: Mapping[str, Sequence[Detection]] | None = None) -> None:
+    def print(self, result: Result, detections: Mapping[str, Sequence[Detection]]) -> None:
         """`detections` stand for the blobs of their names."""
         described = {name: self._describe(blob) for name, blob in result.blobs.items()}
-        for name, found in (detections or {}).items():
+        for name, found in detections.items():
             described[name] = {"detections": list(map(_describe_detection, found))}
         if self._as_json:
             for name, facts in described.items():
@@ -71,7 +43,7 @@ class Printer:
                 name = blob = ""
 
     def _describe(self, blob: Tensor) -> dict[str, Any]:
-        if not is_vector(blob.shape):
+        if not _is_vector(blob.shape):
             values = (blob.min(), blob.mean(), blob.max()) if blob.numel() else ()
             return {"shape": list(blob.shape), **dict(zip(("min", "mean", "max"), map(_number, values), strict=False))}
         scores, classes = blob.flatten().topk(min(self._top, blob.numel()))

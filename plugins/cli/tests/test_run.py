@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from caffe_core import write_binaryproto
-from tests.building import FASHION, feed, layer, net_of
+from plugins.cli.tests.helpers import model_of
+from tests.building import FASHION, feed, layer
 
 MODEL = (FASHION / "deploy.prototxt", FASHION / "fashion.caffemodel")
 BOOT = FASHION / "images/test_00.png"
@@ -22,12 +23,6 @@ def best(done):
     return [
         (top["class"], round(top["score"], 4)) for line in done.out.splitlines() for top in json.loads(line)["top"][:1]
     ]
-
-
-def model_of(*lines):
-    Path("net.prototxt").write_text("\n".join(lines))
-    net_of(*lines).save_weights("weights")
-    return "net.prototxt", "weights"
 
 
 def fed_to_the_net(caffe, image, shape, *options):
@@ -69,6 +64,21 @@ def test_an_unreadable_image_is_named_and_the_others_are_kept(caffe):
     assert errors == ["photos/test_01.png", "photos/test_02.png", "gone.JPG"]
     assert np.load("prob.npy").argmax(1).tolist() == [9, 4, 5, 7, 3, 8]
     assert Path("prob.rows.txt").read_text().split()[:2] == ["photos/test_00.png", "photos/test_06.png"]
+
+
+def test_links_to_folders_are_followed_but_not_in_circles(caffe):
+    Path("photos").mkdir()
+    Path("photos/linked").symlink_to(FASHION / "images")
+    Path("photos/again").symlink_to(".")
+    shutil.copy(BOOT, "photos/z.png")
+    assert best(caffe("run", *MODEL, "photos", *SCALE, "--json")) == [*BEST, BEST[0]]
+
+
+def test_a_file_s_name_stays_text_and_on_one_line(caffe):
+    shutil.copy(BOOT, name := "[red]\033[0m\n.png")
+    assert caffe("run", *MODEL, name).out.splitlines()[1].startswith(r"[red]\x1b[0m\n.png ")
+    assert json.loads(caffe("run", *MODEL, name, "--json", "--save", "prob.npy").out)["input"] == name
+    assert Path("prob.rows.txt").read_text() == "[red]\\x1b[0m\\n.png\n"
 
 
 def sideways(image):
@@ -115,7 +125,7 @@ def test_the_shorter_side_is_resized_and_the_centre_kept(caffe, photo):
 
 
 def test_the_mean_is_in_the_net_s_channel_order_and_comes_before_the_scale(caffe, photo):
-    options = ("--resize", "none", "--channel-order", "RGB", "--mean", "1, 2.5,3", "--scale", "0.5")
+    options = ("--resize", "none", "--channel-order", "RGB", "--mean", "1, 2.5,3e+00", "--scale", "0.5")
     expected = ((photo[..., ::-1] - [1, 2.5, 3]) / 2).transpose(2, 0, 1)
     np.testing.assert_array_equal(fed_to_the_net(caffe, "photo.png", (3, 8, 8), *options), expected)
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.building import FASHION, feed, layer, net_of
+from plugins.cli.tests.helpers import model_of
+from tests.building import FASHION, feed, layer
 
 GREY = (200, 200, 200)
 # One prior over the middle half of the input, whose score for class 1 is the image's mean over 255.
@@ -25,12 +26,6 @@ DETECTOR = (
         settings="detection_output_param { num_classes: 2 confidence_threshold: 0.1 }",
     ),
 )
-
-
-def model_of(*lines):
-    Path("net.prototxt").write_text("\n".join(lines))
-    net_of(*lines).save_weights("weights")
-    return "net.prototxt", "weights"
 
 
 @pytest.fixture

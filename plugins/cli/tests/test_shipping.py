@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import sys
 import zipfile
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from PIL import Image
 from caffe_cli.scaffold import plugin_files
 from caffe_cli.shipping.wheels import Wheel
 from caffe_core import FileError, Model
-from caffe_core.registry.registry import default_registry
 from tests.building import FASHION, ROOT, feed, layer, net_of
 from tests.environments import new_environment, wheels
 
@@ -41,21 +39,6 @@ def environment(tmp_path):
 @pytest.fixture
 def built(tmp_path_factory):
     return wheels(tmp_path_factory)
-
-
-@pytest.fixture
-def unpack(tmp_path, monkeypatch):
-    """Puts a wheel on this process's path."""
-
-    def unpack(wheel):
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(tmp_path / "site")
-        monkeypatch.syspath_prepend(tmp_path / "site")
-
-    yield unpack
-    for name in [name for name in sys.modules if name.startswith(("caffe_model_", "strange"))]:
-        del sys.modules[name]
-    default_registry.cache_clear()
 
 
 def test_a_new_plugin_installs_passes_its_tests_and_is_found(caffe, environment, built):
@@ -236,6 +219,24 @@ def test_a_bundle_preprocesses_as_its_options_did_unless_told_otherwise(caffe, u
         caffe("run", "my_net", "photo.png", *override, "--save", "named.npy")
         np.testing.assert_array_equal(np.load("named.npy"), np.load("files.npy"))
     assert 'no model named "my-nett" is installed; did you mean "My-net"?' in caffe("run", "my-nett", "photo.png").err
+
+
+def test_a_bundle_keeps_its_level_and_stages_unless_told_otherwise(caffe, unpack):
+    rules = {"high": "include { min_level: 1 }", "staged": 'include { stage: "s" }', "always": ""}
+    lines = [feed("x", 1, 1), *(layer("ReLU", name, "x", settings=rule) for name, rule in rules.items())]
+    Path("net.prototxt").write_text("\n".join(lines))
+    net_of(*lines).save_weights("weights")
+    np.save("x.npy", [[1]])
+    bundle = ("bundle", "net.prototxt", "weights", "--name", "ruled", "--output", ".", "--level", 1, "--stage", "s")
+    unpack(sources(caffe(*bundle).out)[-1])
+
+    def outputs(*options):
+        return [
+            json.loads(line)["blob"] for line in caffe("run", "ruled", "x.npy", "--json", *options).out.splitlines()
+        ]
+
+    assert outputs() == ["always", "high", "staged"]
+    assert outputs("--level", 0, "--stage", "") == ["always"]
 
 
 def test_a_changed_model_gets_another_version_and_a_bad_one_no_wheel(caffe):

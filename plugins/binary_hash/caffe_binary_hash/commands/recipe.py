@@ -8,7 +8,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from caffe_core import FileError, Place
+import caffe_core
+from caffe_cli.groups import ImageOptions
+from caffe_core import FileError, ParameterError, Place
 
 KEY = "caffe index"
 
@@ -40,16 +42,18 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
     home: str
     """That folder when the index was made, in case the index is moved alone."""
+    model: str | None = None
+    """The name of a packaged model, whose files are then wherever it is installed."""
     prototxt: Source
     weights: Source
-    level: int
-    stage: str
+    level: int | None
+    stage: str | None
     code: str
     features: str | None
     threshold: float
     mean: Source | str | None
-    scale: str
-    channel_order: str
+    scale: str | None
+    channel_order: str | None
     resize: str | None
     crop: str | None
 
@@ -67,6 +71,25 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
                 yield from (home for home in (home_of(index), Path(self.home)) if (home / landmark).exists())
 
         return next(homes(), home_of(index))
+
+    def find_model(
+        self, home: Path, prototxt: Path | None, weights: Path | None, mean: Path | None
+    ) -> tuple[Path, Path, ImageOptions]:
+        """The prototxt, the weights and the preprocessing. A file that is given has moved there."""
+        if mean and not isinstance(self.mean, Source):
+            raise ParameterError("--mean is for a mean file that has moved, but the index was made without one")
+        if self.model and not (prototxt and weights):
+            installed = caffe_core.find_model(self.model)
+            prototxt, weights = prototxt or installed.prototxt, weights or installed.weights
+            packaged = installed.preprocessing and installed.preprocessing.mean
+            if isinstance(packaged, Path) and isinstance(self.mean, Source) and _digest(packaged) == self.mean.sha256:
+                mean = mean or packaged
+        means = str(self.mean.find(home, "--mean", mean)) if isinstance(self.mean, Source) else self.mean
+        return (
+            self.prototxt.find(home, "--prototxt", prototxt),
+            self.weights.find(home, "--weights", weights),
+            ImageOptions(mean=means, **self.model_dump(include={"scale", "channel_order", "resize", "crop"})),
+        )
 
 
 def home_of(index: Path) -> Path:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-import caffe_core
 from caffe_binary_hash.commands.labels import LabelLists, labels_from_folders
-from caffe_binary_hash.commands.matches import Answer, Match, print_json, print_table
+from caffe_binary_hash.commands.matches import Answer, Match, print_json, print_scores, print_table
 from caffe_cli import options, terminal
+from caffe_cli.groups import NetOptions
 from caffe_core import ParameterError, hookimpl
 
 if TYPE_CHECKING:
@@ -28,7 +26,7 @@ Moved = Annotated[
 
 def search(
     index: Annotated[Path, Argument(help="A file from `caffe index`.", show_default=False)],
-    queries: Annotated[list[Path], Argument(help="Images, folders of images, or .npy arrays.", show_default=False)],
+    queries: options.Inputs,
     top: Annotated[int, Option("--top", "-k", min=1, help="How many images to find for each query.")] = 10,
     pool: Annotated[
         int | None,
@@ -41,7 +39,7 @@ def search(
     folder_labels: Annotated[bool, Option("--folder-labels", help="Score it with folders' names as labels.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each query, and for the scores.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Do not list the matches.")] = False,
-    batch_size: Annotated[int, Option(min=1, help="How many queries to run at once.")] = 16,
+    batch_size: options.BatchSize = 16,
     prototxt: Moved = None,
     weights: Moved = None,
     mean: Moved = None,
@@ -50,39 +48,40 @@ def search(
 ) -> None:
     """Find the indexed images that are most like each query."""
     from caffe_binary_hash.commands.encoder import Encoder
-    from caffe_binary_hash.commands.recipe import Recipe, Source, resolved
+    from caffe_binary_hash.commands.recipe import Recipe, resolved
     from caffe_binary_hash.commands.sheet import format_of, save_sheet
     from caffe_binary_hash.index import HashIndex
+    from caffe_cli.batches import Batches
     from caffe_cli.images import find_images
+    from caffe_cli.job import Job
 
     hashes, paths = HashIndex.load(index, device=device), find_images(queries)
     _check_options(hashes, top, pool, bool(labels) and folder_labels)
     recipe = Recipe.read(hashes.metadata if hashes.names else {}, index)
     home = recipe.find_home(index, hashes.names[0])
-    prototxt = recipe.prototxt.find(home, "--prototxt", prototxt)
-    weights = recipe.weights.find(home, "--weights", weights)
-    if mean and not isinstance(recipe.mean, Source):
-        raise ParameterError("--mean is for a mean file that has moved, but the index was made without one")
-    means = str(recipe.mean.find(home, "--mean", mean)) if isinstance(recipe.mean, Source) else recipe.mean
+    prototxt, weights, image_options = recipe.find_model(home, prototxt, weights, mean)
     if sheet:
         format_of(sheet)
     if sheet and sheet.exists():
         indexed = (home / name for name in hashes.names)
-        options.refuse_overwriting(sheet, [index, prototxt, weights, means, *paths, *(labels or ()), *indexed])
+        sources = [index, prototxt, weights, image_options.mean, *paths, *(labels or ()), *indexed]
+        options.refuse_overwriting(sheet, sources)
     label = LabelLists(labels).of if labels else labels_from_folders if folder_labels else None
 
-    stages = options.stages(recipe.stage)
-    net = caffe_core.Net(prototxt, weights, level=recipe.level, stages=stages, device=device, precision=precision)
-    encoder = Encoder(net, recipe, means, batch_size)
-    if encoded := list(encoder.encode(paths, "Encoding")):
+    net = NetOptions(level=recipe.level, stage=recipe.stage, device=device, precision=precision).load(prototxt, weights)
+    encoder = Encoder(net, recipe)
+    job = Job(Batches(net, encoder.blobs, batch_size), paths, image_options)
+    encoded: list[Encoded] = []
+    job.run(paths, "Encoding", lambda result: encoded.append(encoder.encode(result)))
+    if encoded:
         answers = _answers(hashes, encoded, top, pool, lambda row: str(resolved(hashes.names[row], home)), label)
         if not quiet:
             (print_json if as_json else print_table)(answers)
         if label:
-            _print_scores(answers, as_json)
+            print_scores(answers, as_json)
         if sheet:
             save_sheet(sheet, answers)
-    if encoder.failures:
+    if job.failures:
         raise typer.Exit(1)
 
 
@@ -120,28 +119,6 @@ def _answers(
         )
         for query, *found in zip(queries, rows.tolist(), distances.tolist(), strict=True)
     ]
-
-
-def _print_scores(answers: Sequence[Answer], as_json: bool) -> None:
-    import torch
-
-    from caffe_binary_hash.scoring import mean_average_precision, precision
-
-    relevant = torch.tensor([[match.label == answer.label for match in answer.matches] for answer in answers])
-    queries, k = relevant.shape
-    scores = {"precision": precision(relevant), "mAP": mean_average_precision(relevant)}
-    if as_json:
-        print(json.dumps({"queries": queries, "k": k, **scores}))
-    else:
-        listed = ", ".join(f"{name} at {k} is {100 * score:.2f} %" for name, score in scores.items())
-        terminal.show(f"Over {queries:,} {'query' if queries == 1 else 'queries'}, {listed}", style="bold")
-    if own := sum(map(_finds_itself, answers)):
-        terminal.warn(f"{own:,} of the queries are in the index and found themselves, which flatters these scores")
-
-
-def _finds_itself(answer: Answer) -> bool:
-    query = os.path.abspath(answer.query)
-    return any(os.path.abspath(match.image) == query for match in answer.matches)
 
 
 @hookimpl

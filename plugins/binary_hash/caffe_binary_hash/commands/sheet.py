@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from caffe_binary_hash.commands.matches import Answer
 from caffe_cli import terminal
-from caffe_cli.images import read_image
-from caffe_core import FileError, Place, printable, replacing
+from caffe_cli.images import read_image, write_image
+from caffe_core import FileError, Place, printable
 
 MOST_QUERIES, MOST_MATCHES = 50, 20
 
@@ -34,8 +34,7 @@ def save_sheet(path: Path, answers: Sequence[Answer]) -> None:
         for column, match in enumerate(answer.matches[:columns], 1):
             colour = _INK if answer.label is None else _RIGHT if match.label == answer.label else _WRONG
             sheet.tile(2 * _GAP + column * across, top, match.image, match.distance_text, match.label, colour)
-    with replacing(path) as temporary:
-        sheet.image.save(temporary, format_of(path))
+    write_image(path, sheet.image, format_of(path))
     is_cut = (rows, columns) != (len(answers), len(answers[0].matches))
     terminal.say(f"Saved the sheet to {path}" + f", with the first {rows} queries and {columns} matches" * is_cut)
 

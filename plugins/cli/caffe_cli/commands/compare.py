@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import caffe_core
 from caffe_cli import options, terminal
+from caffe_cli.groups import NetOptions, with_groups
 from caffe_core import FileError, Place, hookimpl, quote, quote_all
 
 if TYPE_CHECKING:
@@ -19,24 +20,21 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-6
 
 
+@with_groups
 def compare(
     prototxt: options.Prototxt,
     weights: options.Weights,
     recorded: Annotated[Path, Argument(help="A .npz with the inputs and other blobs, by name.", show_default=False)],
     tolerance: Annotated[float, Option(min=0, help="The error allowed, as a share of a blob's largest value.")] = 1e-4,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
     phase: options.Phase = "test",
-    level: options.Level = 0,
-    stage: options.Stage = "",
+    *,
+    net_options: NetOptions,
 ) -> None:
     """Run a model on recorded inputs, and name the first layer whose result differs from the recorded one."""
     from caffe_cli.arrays import read_arrays
 
     arrays, place = read_arrays(recorded), Place(str(recorded))
-    net = caffe_core.Net(
-        prototxt, weights, phase=phase, level=level, stages=options.stages(stage), device=device, precision=precision
-    )
+    net = net_options.load(prototxt, weights, phase=phase)
     # The conformance corpus writes in/NAME and out/NAME.
     inputs = {name: arrays[key] for name in net.inputs for key in (name, f"in/{name}") if key in arrays}
     keys = {name: key for name in net.blobs for key in (name, f"out/{name}") if key in arrays and name not in inputs}
@@ -45,7 +43,7 @@ def compare(
     if unknown := [key for key in arrays if key not in keys.values() and key.removeprefix("in/") not in inputs]:
         terminal.warn(f"the net has no blob {quote_all(unknown)}")
 
-    if precision == "int8":
+    if net.precision == "int8":
         net.calibrate(inputs)
     net.forward(**inputs)
     rows, first = [], None

@@ -7,23 +7,25 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import caffe_core
-from caffe_cli import options, terminal
+from caffe_cli import terminal
+from caffe_cli.groups import StateOptions, with_groups
 from caffe_cli.models import is_name
 from caffe_core import hookimpl
 
 
+@with_groups
 def requirements(
     model: Annotated[str, Argument(help="A prototxt, or an installed model's name.", show_default=False)],
     phase: Annotated[Literal["train", "test", "run"], Option(case_sensitive=False, rich_help_panel="Net")] = "test",
-    level: options.Level = 0,
-    stage: options.Stage = "",
+    *,
+    state_options: StateOptions,
 ) -> None:
     """Print the least set of packages that a model needs, and the command that installs them."""
-    prototxt, stages = Path(model), tuple(options.stages(stage))
+    prototxt = Path(model)
     if is_name(model):
         found = caffe_core.find_model(model)
-        prototxt, level, stages = found.prototxt, level or found.level, stages or found.stages
-    needed = caffe_core.requirements(prototxt, phase=phase, level=level, stages=stages)
+        prototxt, state_options = found.prototxt, state_options.for_model(found)
+    needed = caffe_core.requirements(prototxt, phase=phase, **state_options.state)
     rows = [(name, ", ".join(types) or "(the others need it)") for name, types in needed.items()]
     terminal.table(("Package", "Layer types"), rows)
     sources = {name: caffe_core.source_of(name) for name in needed}

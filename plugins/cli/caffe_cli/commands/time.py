@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import caffe_core
 from caffe_cli import options, terminal
+from caffe_cli.groups import NetOptions, with_groups
 from caffe_core import ParameterError, hookimpl
 
 
+@with_groups
 def time(
     prototxt: Annotated[Path | None, Argument(help="The net's definition.", show_default=False)] = None,
     weights: options.OptionalWeights = None,
@@ -21,11 +22,9 @@ def time(
     model_flag: Annotated[Path | None, Option("--model", help="Caffe's way to give PROTOTXT.")] = None,
     weights_flag: Annotated[Path | None, Option("--weights", help="Caffe's way to give WEIGHTS.")] = None,
     gpu: Annotated[int | None, Option(min=0, help="Caffe's way to say --device cuda:N.")] = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
     phase: options.Phase = "test",
-    level: options.Level = 0,
-    stage: options.Stage = "",
+    *,
+    net_options: NetOptions,
 ) -> None:
     """Time each step of a net's plan and the whole pass; in the train phase, the backward pass too."""
     import torch
@@ -37,16 +36,8 @@ def time(
         raise ParameterError("name one prototxt: caffe time deploy.prototxt, or caffe time -model deploy.prototxt")
     if threads:
         torch.set_num_threads(threads)
-    net = caffe_core.Net(
-        definition,
-        weights,
-        phase=phase,
-        level=level,
-        stages=options.stages(stage),
-        device=device if gpu is None else f"cuda:{gpu}",
-        precision=precision,
-        tuned=not plain,
-    )
+    device = net_options.device if gpu is None else f"cuda:{gpu}"
+    net = net_options.load(definition, weights, phase=phase, device=device, tuned=not plain)
     if weights is None:
         stopwatch.give_typical_weights(net)
     timing = stopwatch.time_net(net, options.input_shapes(shape), iterations)
@@ -62,7 +53,7 @@ def time(
         terminal.show(f"Average Backward pass: {timing.backward:.3f} ms.", style="bold")
         terminal.show(f"Average Forward-Backward: {timing.forward + timing.backward:.3f} ms.", style="bold")
     where = f"{torch.get_num_threads()} thread(s)" if net.device.type == "cpu" else str(net.device)
-    terminal.say(f"Means of {iterations} passes in {precision} on {where}. Steps are timed in passes of their own.")
+    terminal.say(f"Means of {iterations} passes in {net.precision} on {where}. Steps are timed in passes of their own.")
 
 
 @hookimpl
