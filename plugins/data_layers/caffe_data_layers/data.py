@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from caffe_core import Blocks, LayerClass, ParameterError, between, hookimpl
-from caffe_data_layers.common import images
 from caffe_data_layers.common.reader import Draws, Floats, Reader, SynchronizeFields
+from caffe_data_layers.common.threads import in_parallel
 from caffe_data_layers.common.transform import OldTransformFields, Transform, TransformParams
 from caffe_data_layers.databases import datum
 from caffe_data_layers.databases.reading import find_database
@@ -59,7 +59,7 @@ class Data(Reader[DataBlocks]):
         transform, datums = self.params.transform_param, list(map(datum.parse, records))
         colour = transform.force_color if transform.force_color or transform.force_gray else None
         to_array = partial(datum.to_array, colour=colour)
-        arrays = images.in_parallel(to_array, datums) if datums[0].encoded else list(map(to_array, datums))
+        arrays = in_parallel(to_array, datums) if datums[0].encoded else list(map(to_array, datums))
         return [self._transform(arrays, draws), np.array([each.label for each in datums], np.float32)]
 
     @cached_property

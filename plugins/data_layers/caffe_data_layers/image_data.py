@@ -10,6 +10,7 @@ from caffe_core import Blocks, CaffeError, LayerClass, ParameterError, Place, be
 from caffe_data_layers.common import images
 from caffe_data_layers.common.lists import ListedImage, find_listed, read_image_list
 from caffe_data_layers.common.reader import Draws, Floats, Position, Reader, SynchronizeFields
+from caffe_data_layers.common.threads import in_parallel
 from caffe_data_layers.common.transform import OldTransformFields, Transform, TransformParams
 
 
@@ -55,7 +56,7 @@ class ImageData(Reader[ImageDataBlocks]):
         return (self._listed[row] for row in rows[first_row:])
 
     def load(self, records: Sequence[ListedImage], draws: Draws) -> list[Floats]:
-        batch = self._transform(images.in_parallel(self._read, records), draws)
+        batch = self._transform(in_parallel(self._read, records), draws)
         return [batch, np.array([each.label for each in records], np.float32)]
 
     def _read(self, listed: ListedImage) -> images.Pixels:

@@ -11,6 +11,7 @@ from caffe_core import Blocks, CaffeError, FileError, LayerClass, ParameterError
 from caffe_data_layers.common import images
 from caffe_data_layers.common.lists import find_listed
 from caffe_data_layers.common.reader import Draws, Floats, Reader
+from caffe_data_layers.common.threads import in_parallel
 from caffe_data_layers.common.transform import OldTransformFields, TransformParams, check_mean_values
 from caffe_data_layers.common.window_file import Box, Window, read_windows
 
@@ -74,7 +75,7 @@ class WindowData(Reader[WindowDataBlocks]):
     def load(self, records: Sequence[int], draws: Draws) -> list[Floats]:
         windows = [pool[int(draw * len(pool))] for pool, draw in zip(self._pools, draws[:, 0], strict=True)]
         mirrored = (draws[:, 2] < 0.5) & self.params.transform_param.mirror
-        batch = images.in_parallel(lambda pair: self._warp(*pair), zip(windows, mirrored, strict=True))
+        batch = in_parallel(lambda pair: self._warp(*pair), list(zip(windows, mirrored, strict=True)))
         return [np.array(batch), np.array([window.label for window in windows], np.float32)]
 
     def _centre_of_mean(self, transform: TransformParams) -> Floats:

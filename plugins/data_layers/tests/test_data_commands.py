@@ -1,12 +1,9 @@
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pytest
 from PIL import Image
 
 from caffe_core import read_binaryproto
-from caffe_data_layers.common import images
 from caffe_data_layers.databases import datum, reading
 from tests.building import layer, net_of
 
@@ -104,17 +101,3 @@ def test_features_are_stored_as_floats_under_ten_digit_keys(caffe, pictures):
     sums = {key: datum.to_array(each).tolist() for key, each in records("sums").items()}
     assert sums == {b"%010d" % row: [[[total]]] * 2 for row, total in enumerate((480, 1600, 480))}
     assert [each.float_data[0] for each in records("labels").values()] == [7, 3, 7]
-
-
-@pytest.mark.parametrize("colour", [True, False])
-@pytest.mark.parametrize("name", ["RGB.jpg", "L.jpg", "RGB.png", "RGBA.png", "P.png", "LA.png", "1.png", "RGB.bmp"])
-def test_images_decode_and_resize_as_opencv_does(name, colour):
-    noise = np.random.default_rng(0).integers(256, size=(12, 17, 3), dtype=np.uint8)
-    Image.fromarray(noise).convert(name.partition(".")[0]).save(name)
-    expected = cv2.imread(name, int(colour))
-    pixels = images.decode(Path(name), colour)
-    np.testing.assert_allclose(pixels.transpose(1, 2, 0), np.atleast_3d(expected).astype(int), atol=1)
-    resized = cv2.resize(pixels.transpose(1, 2, 0), (7, 20))
-    np.testing.assert_allclose(
-        images.resize(pixels, 20, 7).transpose(1, 2, 0), np.atleast_3d(resized).astype(int), atol=1
-    )

@@ -1,3 +1,4 @@
+import resource
 from pathlib import Path
 
 import h5py
@@ -6,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from caffe_core import CaffeError
+from caffe_core import CaffeError, FileError
 from tests.building import feed, layer, net_of
 
 # From BVLC Caffe 1.0, for the window (0, 1) to (3, 3) of an image whose pixels are 40 y + 4 x.
@@ -84,6 +85,24 @@ def test_hdf5_output_appends_and_goes_back_to_a_saved_state():
     with h5py.File("out.h5") as file:
         assert file["data"][:, :, 0, 0].tolist() == [[1, 2], [3, 4], [5, 6]]
         assert file["label"].shape == (3, 1, 1, 1)
+
+
+def test_hdf5_output_keeps_its_earlier_passes_when_the_disk_fills_up():
+    writer = layer("HDF5Output", "out", "x y", "", 'hdf5_output_param { file_name: "out.h5" }')
+    net, rows = net_of(feed("x", 1, 50_000), feed("y", 1), writer), torch.rand(1, 50_000)
+    net.forward(x=rows, y=[7])
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (Path("out.h5").stat().st_size + 100_000, usual[1]))
+    try:
+        with pytest.raises(FileError, match=r"out\.h5: .*cannot write the file: File too large"):
+            net.forward(x=rows, y=[8])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    net.forward(x=rows, y=[9])
+    with h5py.File("out.h5") as file:
+        assert file["label"][:].ravel().tolist() == [7, 9]
+        assert file["data"][:, :, 0, 0].tolist() == rows.tolist() * 2
+    assert Path("out.h5").stat().st_size < 420_000
 
 
 def test_dummy_data_draws_anew_only_where_the_filler_is_random(device):

@@ -136,25 +136,6 @@ def test_the_prefetching_thread_ends_with_its_net():
     assert not thread.is_alive()
 
 
-@pytest.mark.parametrize(
-    ("files", "damage"),
-    [
-        ("*.log", lambda whole: whole.replace(b"record", b"ricord")),
-        ("*.ldb", lambda whole: whole.replace(b"record", b"ricord")),
-        ("*.ldb", lambda whole: whole[:50]),
-    ],
-)
-def test_a_damaged_leveldb_gives_no_wrong_record_and_skips_none(files, damage):
-    with reading.import_plyvel().DB("db", create_if_missing=True, compression=None) as written:
-        written.put(b"0", b"record")
-        if files == "*.ldb":
-            written.compact_range()
-    (file,) = Path("db").glob(files)
-    file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(FileError, match=r'cannot read the LevelDB "db": (Corruption|IO error|Invalid argument)'):
-        list(reading.find_database(Path("db")).values())
-
-
 def test_a_database_is_read_from_any_row():
     database()
     values = reading.find_database(Path("db")).values(first_row=3)

@@ -29,7 +29,7 @@ def convert_imageset(
     encode_type: Annotated[str, Option(help="Their format, such as jpg or png. By default each file's own.")] = "",
 ) -> None:
     """Make a database of Datums from a list of images. An image that cannot be read is named and left out."""
-    from caffe_data_layers.common import images, lists
+    from caffe_data_layers.common import images, lists, threads
     from caffe_data_layers.databases import datum, writing
 
     if bool(resize_height) != bool(resize_width):
@@ -59,7 +59,7 @@ def convert_imageset(
         task = bar.add_task("Converting", total=len(listed))
         for start in range(0, len(listed), _IMAGES_AT_ONCE):
             some = listed[start : start + _IMAGES_AT_ONCE]
-            for row, (image, result) in enumerate(zip(some, images.in_parallel(convert, some), strict=True), start):
+            for row, (image, result) in enumerate(zip(some, threads.in_parallel(convert, some), strict=True), start):
                 if isinstance(result, CaffeError):
                     terminal.warn(result)
                     continue

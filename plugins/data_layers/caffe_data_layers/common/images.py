@@ -1,12 +1,7 @@
 """Images as Caffe gets them from OpenCV: bytes in (channels, height, width), with colours in the order BGR."""
 
 import io
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +11,6 @@ from torch.nn import functional
 
 from caffe_core import FileError, quote
 
-T = TypeVar("T")
-R = TypeVar("R")
 Pixels = NDArray[np.uint8]
 
 # Not all that Pillow knows: it hands one format to Ghostscript.
@@ -26,7 +19,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP")
 
 def decode(source: Path | bytes, colour: bool | None) -> Pixels:
     """A file or its contents. If `colour` is None, the channels and the orientation are as they are stored."""
-    what = quote(str(source)) if isinstance(source, Path) else "an encoded record"
     try:
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_FORMATS) as image:
             if colour is None:
@@ -35,21 +27,24 @@ def decode(source: Path | bytes, colour: bool | None) -> Pixels:
                 image.draft("L", None)  # a JPEG's own luma
             ImageOps.exif_transpose(image, in_place=True)
             return _pixels(image, colour)
-    except UnidentifiedImageError as error:
-        raise FileError(f"{what} is not an image in any of {', '.join(_FORMATS)}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow answers damage with many kinds of exception
+        what = quote(str(source)) if isinstance(source, Path) else "an encoded record"
+        if isinstance(error, UnidentifiedImageError):
+            raise FileError(f"{what} is not an image in any of {', '.join(_FORMATS)}") from error
         raise FileError(f"cannot read {what}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _pixels(image: Image.Image, colour: bool) -> Pixels:
-    if image.mode == "F":
-        raise ValueError("its pixels are floats; store them as HDF5")
+    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+        raise ValueError("its pixels are floats, signed or of 32 bits, and so have no fixed range; store them as HDF5")
     if image.mode[0] == "I":  # of 16 bits, OpenCV keeps the high 8
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode == "P":
         image = image.convert("RGBA")
-    planes = image.convert("RGB").split()[::-1] if colour else [image.convert("L")]
-    return np.stack([np.asarray(plane) for plane in planes])
+    mode = "RGB" if colour else "L"
+    image = image if image.mode == mode else image.convert(mode)
+    planes = bytearray().join(image.tobytes("raw", band) for band in reversed(mode))
+    return np.frombuffer(planes, np.uint8).reshape(len(mode), image.height, image.width)
 
 
 def format_of(suffix: str) -> str:
@@ -77,14 +72,3 @@ def resize(pixels: Pixels, height: int, width: int) -> Pixels:
         return pixels
     resized: Pixels = functional.interpolate(torch.from_numpy(pixels)[None], (height, width), mode="bilinear").numpy()
     return resized.reshape(-1, height, width)
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """For decoding, which lets other threads run."""
-    return list(_decoders(os.getpid()).map(work, items))
-
-
-@cache
-def _decoders(process: int) -> ThreadPoolExecutor:
-    """By process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "caffe-decode")

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from caffe_core import FileError, quote
+from caffe_data_layers.databases.leveldb_logs import check_logs
 from caffe_data_layers.databases.lmdb_tree import Tree
 
 
@@ -79,6 +80,7 @@ class LevelDB(Database):
         """LevelDB locks and rewrites what it opens, so it gets a private folder of links to the tables."""
         plyvel = import_plyvel()
         try:
+            check_logs(self.path)
             with tempfile.TemporaryDirectory(prefix="caffe-leveldb-") as private:
                 for file in filter(Path.is_file, self.path.iterdir()):
                     if file.suffix in (".ldb", ".sst"):
@@ -87,7 +89,7 @@ class LevelDB(Database):
                         shutil.copyfile(file, Path(private, file.name))
                 with plyvel.DB(private, max_open_files=100, paranoid_checks=True) as database:
                     yield database
-        except (plyvel.Error, OSError) as error:
+        except (plyvel.Error, OSError, ValueError) as error:
             raise self._unreadable(leveldb_reason(error)) from error
 
 

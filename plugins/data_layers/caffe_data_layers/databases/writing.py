@@ -66,7 +66,10 @@ def _lmdb(path: Path) -> Iterator[Put]:
 def _leveldb(path: Path) -> Iterator[Put]:
     plyvel = import_plyvel()
     try:
-        with closing(plyvel.DB(str(path), create_if_missing=True)) as database:
+        # Some builds of Caffe have a LevelDB that cannot decompress.
+        with closing(plyvel.DB(str(path), create_if_missing=True, compression=None)) as database:
             yield database.put
+        # Opening moves the last records from the log to a table, which is synced, and whose size is on record.
+        plyvel.DB(str(path), compression=None, paranoid_checks=True).close()
     except plyvel.Error as error:
         raise OSError(leveldb_reason(error)) from error
