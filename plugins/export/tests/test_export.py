@@ -9,8 +9,9 @@ from safetensors.numpy import load_file
 
 from caffe_cli.main import main
 from caffe_core import Elementwise, Registry
-from caffe_export import ExportError, to_onnx
+from caffe_export import ExportError, to_onnx, to_safetensors
 from tests.building import FASHION, assert_near, fashion, feed, layer, net_of, randomised
+from tests.mishaps import assert_mishaps_spare_the_earlier_file
 
 IMAGES = feed("data", 1, 2, 9, 8)
 FILTERS = "convolution_param { num_output: %d kernel_size: 3 }"
@@ -165,6 +166,20 @@ def test_a_wrong_form_is_refused_by_name():
 def test_a_net_for_training_is_refused():
     with pytest.raises(ExportError, match="test phase"):
         to_onnx(net_of(IMAGES, phase="train"), "model.onnx")
+
+
+def test_an_export_that_is_cut_short_leaves_the_earlier_one_whole():
+    net = net_of(feed("x", 2), layer("AbsVal", "y", "x"))
+    assert_mishaps_spare_the_earlier_file(lambda: to_onnx(net, "model.onnx", fixed=True), "model.onnx")
+    assert_mishaps_spare_the_earlier_file(lambda: to_safetensors(FASHION / "fashion.caffemodel", "tensors"), "tensors")
+
+
+def test_the_command_does_not_overwrite_its_input(capsys):
+    fashion().save_weights("weights.safetensors")
+    earlier = Path("weights.safetensors").read_bytes()
+    assert command("weights.safetensors", "./weights.safetensors") == 1
+    assert "one of the inputs" in capsys.readouterr().err
+    assert Path("weights.safetensors").read_bytes() == earlier
 
 
 def test_the_command_writes_both_formats(capsys):

@@ -1,5 +1,6 @@
 """Training curves as a picture, with a panel for each quantity."""
 
+import io
 import math
 import os
 from collections import defaultdict
@@ -26,6 +27,9 @@ def check_can_draw(path: Path) -> None:
         raise FileError(f"the name of the picture must end in one of {', '.join(_SUFFIXES)}", Place(str(path)))
     if not os.access(path.parent, os.W_OK):
         raise FileError("cannot write into this folder", Place(str(path.parent)))
+    # It may be one of the images that the run reads. Matplotlib signs its own, in all three formats.
+    if path.is_file() and (contents := path.read_bytes()) and b"Matplotlib" not in contents:
+        raise FileError("these are not the curves of an earlier run; choose another name", Place(str(path)))
     if not find_spec("matplotlib"):
         raise FileError("curves need matplotlib: pip install matplotlib")
 
@@ -50,5 +54,6 @@ def draw_curves(path: Path, points: Sequence[Point], title: str) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower())  # it would leave a failed PDF open
     with replacing(path) as temporary:
-        figure.savefig(temporary)
+        temporary.write_bytes(picture.getbuffer())

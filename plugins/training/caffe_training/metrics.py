@@ -23,7 +23,7 @@ class Metrics(Observer):
     def __init__(self, solver: Solver, *, table: StrPath | None = None, picture: StrPath | None = None) -> None:
         self._table, self._picture = (Path(path) if path else None for path in (table, picture))
         self._title = solver.net.graph.name
-        self._points = list(self._earlier(solver.iteration))
+        self._points = list(_earlier(self._table, solver.iteration)) if self._table else []
         if self._picture:
             check_can_draw(self._picture)
         if self._table:
@@ -60,17 +60,23 @@ class Metrics(Observer):
             except OSError as error:
                 raise FileError(f"cannot write the file: {error.strerror}", Place(str(self._table))) from error
 
-    def _earlier(self, start: int) -> Iterator[Point]:
-        if not (start and self._table and self._table.exists()):
-            return
-        try:
-            with self._table.open(newline="", encoding="utf-8-sig") as file:
-                for row in csv.DictReader(file):
-                    if row["value"] and int(row["iteration"]) < start:  # a killed run may leave half a row
-                        yield Point(int(row["iteration"]), row["net"], row["name"], float(row["value"]))
-        except (OSError, KeyError, ValueError, csv.Error) as error:
-            fact = "these are not the metrics of an earlier run; choose another name"
-            raise FileError(fact, Place(str(self._table))) from error
+
+def _earlier(table: Path, start: int) -> Iterator[Point]:
+    """The rows from before iteration `start`. Any other file is refused, since it may be one that the run reads."""
+    if not table.is_file():
+        return
+    try:
+        with table.open(newline="", encoding="utf-8-sig") as file:
+            rows = csv.DictReader(file)
+            if rows.fieldnames is not None and not set(Point._fields) <= set(rows.fieldnames):
+                raise ValueError("the columns are others")
+            for row in rows if start else ():
+                if row["value"] and int(row["iteration"]) < start:  # a killed run may leave half a row
+                    yield Point(int(row["iteration"]), row["net"], row["name"], float(row["value"]))
+    except (OSError, ValueError, csv.Error) as error:
+        raise FileError(
+            "these are not the metrics of an earlier run; choose another name", Place(str(table))
+        ) from error
 
 
 def _by_name(scores: Sequence[Score]) -> dict[str, float]:

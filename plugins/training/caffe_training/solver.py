@@ -25,6 +25,7 @@ from caffe_training import nets, rates, snapshots
 from caffe_training.bookmark import Bookmark
 from caffe_training.divergence import LossWatch, refuse_bad_weights
 from caffe_training.fine_tuning import Transfer, transfer
+from caffe_training.interrupts import uninterrupted
 from caffe_training.observer import Display, Observer, TestResult
 from caffe_training.params import read_params
 from caffe_training.ranks import Ranks
@@ -103,9 +104,8 @@ class Solver:
     @property
     def rate(self) -> float:
         """The learning rate of the coming update."""
-        return rates.rate(
-            self.params, self.iteration, rates.steps_taken(self.params, self.iteration, self._steps_taken)
-        )
+        steps = rates.steps_taken(self.params, self.iteration, self._steps_taken)
+        return rates.rate(self.params, self.iteration, steps)
 
     @property
     def loss(self) -> float:
@@ -156,10 +156,11 @@ class Solver:
 
     def apply_update(self) -> None:
         """Updates the weights from their diffs, leaves the updates there, and counts an iteration."""
-        self._follow_weights()
-        self._updater.apply(self.params, self.iteration, self.rate, self._watch.healthy)
-        self._steps_taken = rates.steps_taken(self.params, self.iteration, self._steps_taken)
-        self.iteration += 1
+        with uninterrupted():
+            self._follow_weights()
+            self._updater.apply(self.params, self.iteration, self.rate, self._watch.healthy)
+            self._steps_taken = rates.steps_taken(self.params, self.iteration, self._steps_taken)
+            self.iteration += 1
 
     def test(self) -> list[TestResult]:
         """Runs each test net for its `test_iter` batches."""

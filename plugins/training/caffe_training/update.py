@@ -1,6 +1,7 @@
 """From summed gradients to new weights: clip, average, decay, apply the rule, subtract."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,9 +26,12 @@ class Updater:
         """In the order of Caffe's snapshots: every h, frozen weights included, and then every v."""
         self.attach(net.weights)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.attach(self.blobs)  # pickle has made copies of the views
+
     def attach(self, blobs: Mapping[Value, Blob]) -> None:
         """From now on it is these blobs that are updated."""
-        self.blobs = blobs
         self._weights = [blobs[value].data for value in self._moving]
         self.diffs = [blobs[value].diff for value in self._moving]
         self._bits = [diff.view(torch.int32) for diff in self.diffs]
@@ -36,6 +40,7 @@ class Updater:
             weights, diffs = self._by_decay_mult.setdefault(spec.decay_mult, ([], []))
             weights.append(blobs[value].data)
             diffs.append(blobs[value].diff)
+        self.blobs = blobs
 
     def apply(self, params: SolverParams, iteration: int, rate: float, allowed: Tensor) -> None:
         """Leaves the updates in the diffs. `allowed` is an int32 on the device: 1, or 0 to keep the weights."""

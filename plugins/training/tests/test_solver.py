@@ -1,6 +1,6 @@
-import resource
+import copy
+import pickle
 import shutil
-import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from caffe_core import CaffeError, FileError, Net, WeightsError, parse_prototxt
-from caffe_training import DivergenceError, Observer, Solver
+from caffe_training import DivergenceError, Metrics, Observer, Solver
 from caffe_training.solverstate import read_state, write_state
 from tests.building import feed, layer
 from tests.corpus import cases
+from tests.mishaps import assert_mishaps_spare_the_earlier_file, interrupted_at_each_line
 
 DROPOUT = layer("Dropout", "dropout", "hidden", "hidden")
 BATCH_NORM = layer("BatchNorm", "norm", "hidden", "hidden")
@@ -220,20 +221,51 @@ def test_a_mistaken_solver_is_refused_before_any_step(project, fields, message):
 
 
 @pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
-def test_a_snapshot_that_runs_out_of_room_leaves_the_earlier_one_whole(project, kind):
-    project.net()
+def test_a_snapshot_that_is_cut_short_leaves_the_earlier_one_whole(project, kind):
     solver = Solver(project.solver(snapshot_format=kind))
-    solver.snapshot()
-    earlier = {path: path.read_bytes() for path in Path().iterdir()}
-    handler, limits = signal.signal(signal.SIGXFSZ, signal.SIG_IGN), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
-    try:
-        with pytest.raises(FileError, match=r"solverstate.*: cannot write the file: File too large$"):
-            solver.snapshot()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-    assert {path: path.read_bytes() for path in Path().iterdir()} == earlier
+    assert_mishaps_spare_the_earlier_file(solver.snapshot, solver.snapshot_names.state(0))
+
+
+@pytest.mark.parametrize("name", ["metrics.csv", "curves.png", "curves.svg", "curves.pdf"])
+def test_a_report_that_cannot_be_written_leaves_the_earlier_one_whole(project, name):
+    solver = Solver(project.solver())
+
+    def report():
+        metrics = Metrics(solver, **{"table" if name.endswith("csv") else "picture": name})
+        metrics.ended(0, 0.5)
+        metrics.draw()
+
+    assert_mishaps_spare_the_earlier_file(report, name)
+
+
+def test_ctrl_c_anywhere_in_a_step_leaves_it_done_or_undone():
+    def fed():
+        solver = line_solver("momentum: 0.5")
+        solver.net.blobs["x"].data = [[2]]
+        return solver
+
+    solvers, iterations = [fed()], set()
+    for _ in interrupted_at_each_line(lambda: solvers[-1].step(), "caffe_training"):
+        solver = solvers.pop()
+        iterations.add(solver.iteration)
+        solver.step(2 - solver.iteration)
+        assert float(solver.net.params["w"][0].data) == 1 - 0.5 - 0.75
+        solvers.append(fed())
+    assert iterations == {0, 1}
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda solver: pickle.loads(pickle.dumps(solver))])
+def test_a_copy_of_a_solver_trains_on_alone_and_keeps_a_nan_from_its_weights(duplicate):
+    solver = line_solver("momentum: 0.5")
+    solver.net.blobs["x"].data = [[2]]
+    solver.step()
+    other = duplicate(solver)
+    other.net.blobs["x"].data = [[2]]
+    other.step()
+    other.net.blobs["x"].data = [[torch.nan]]
+    with pytest.raises(DivergenceError):
+        other.step()
+    assert [float(each.net.params["w"][0].data) for each in (solver, other)] == [0.5, -0.25]
 
 
 def test_a_state_with_a_damaged_group_is_refused(project):

@@ -1,5 +1,6 @@
 import csv
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,10 @@ from PIL import Image
 
 import caffe_core
 from caffe_training import Solver
+from caffe_training.commands.deploy import deploy
 from tests.building import FASHION, assert_near, fashion, layer
 from tests.corpus import SHARED, cases
+from tests.mishaps import assert_mishaps_spare_the_earlier_file, files
 
 # What BVLC Caffe 1.0 logs for the case test_net from its fillers, with display, test_interval and snapshot as below.
 BVLC_LOG = """\
@@ -111,8 +114,11 @@ def test_fine_tuning_reports_each_layer(caffe, project):
     [
         ("-weights run_iter_12.caffemodel", "could overwrite it"),
         ("-weights run_iter_12.caffemodel -snapshot run_iter_12.solverstate", "give -snapshot alone"),
-        ("--metrics list.txt", "one of the inputs"),
-        ("--metrics net.prototxt", "one of the inputs"),
+        ("--metrics list.txt", "not the metrics of an earlier run"),
+        ("--metrics net.prototxt", "not the metrics of an earlier run"),
+        ("--metrics 3.png", "not the metrics of an earlier run"),
+        ("--curves 3.png", "not the curves of an earlier run"),
+        ("--plugin absent", "fails to load"),
         ("--curves curves.doc", ".png"),
         ("-gpu 0,0", "different numbers"),
         ("-gpu 0,99", "cuda:"),
@@ -155,6 +161,53 @@ def test_deploy_takes_the_shape_from_the_data_and_drops_what_only_training_needs
     assert not any(node.layer.stateful for node in graph.nodes)
     assert "for caffe run: --crop 4 --mean 128 --scale 0.01\n" in text
     assert "one of the inputs" in caffe("deploy", "net.prototxt", "net.prototxt").err
+
+
+@pytest.mark.parametrize("output", ["weights.caffemodel", "list.txt"])
+def test_deploy_overwrites_only_a_prototxt(caffe, project, output):
+    caffe_core.Net("net.prototxt").save_weights("weights.caffemodel")
+    before = files()
+    assert "not a prototxt" in caffe("deploy", "net.prototxt", output).err
+    assert files() == before
+
+
+def test_a_deploy_net_that_cannot_be_written_leaves_the_earlier_one_whole(project):
+    assert_mishaps_spare_the_earlier_file(lambda: deploy(Path("net.prototxt"), Path("out.prototxt")), "out.prototxt")
+
+
+PYTHON_LAYER = """
+import caffe
+
+class Twice(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = 2 * bottom[0].data
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = 2 * top[0].diff
+"""
+
+
+def test_python_layers_run_only_when_allowed(caffe, project, monkeypatch):
+    Path("doubling.py").write_text(PYTHON_LAYER)
+    monkeypatch.syspath_prepend(Path.cwd())
+    project.net(middle=[layer("Power", "twice", "hidden", "hidden", "power_param { scale: 2 }")])
+    native = Solver(project.solver())
+    native.step(12)
+    project.net(
+        middle=[layer("Python", "twice", "hidden", "hidden", 'python_param { module: "doubling" layer: "Twice" }')]
+    )
+    commands = ["train -solver solver.prototxt", "test -model net.prototxt -weights run_iter_12.caffemodel"]
+    commands = [command.split() for command in (*commands, "deploy net.prototxt")]
+    for command in commands:
+        assert "add --plugin caffe.python_layer" in caffe(*command).err
+    assert "doubling" not in sys.modules
+    for command in commands:
+        assert caffe(*command, "--plugin", "caffe.python_layer").status == 0
+    trained = caffe_core.read_weights("run_iter_12.caffemodel")[0].blobs[0].array()
+    assert_near(torch.from_numpy(trained), native.net.params["hidden"][0].data)
 
 
 @pytest.mark.skipif(not (SHARED / "caffe/mycaffe").exists(), reason="MyCaffe's files are not in this repository")

@@ -12,7 +12,8 @@ from typer import Argument
 
 import caffe_core
 from caffe_cli import options, terminal
-from caffe_core import Message, hookimpl, printable
+from caffe_core import CaffeError, FileError, Message, Place, hookimpl, printable
+from caffe_training.commands.plugins import Plugins, registry_with
 
 
 def deploy(
@@ -21,23 +22,36 @@ def deploy(
     shape: options.InputShapes = None,
     level: options.Level = 0,
     stage: options.Stage = "",
+    plugin: Plugins = None,
 ) -> None:
     """Turn a training net into a deploy net, and say how its inputs were preprocessed."""
     from caffe_training import deploy
 
     deployment = deploy.deploy(prototxt, options.input_shapes(shape), level=level, stages=options.stages(stage))
-    caffe_core.read_graph(deployment.net)
+    with registry_with(plugin) as registry:
+        caffe_core.read_graph(deployment.net, registry=registry)
     notes = [printable(f"{name}: {_preprocessing(name, layer)}") for name, layer in deployment.sources.items()]
     text = "".join(f"# {note}\n" for note in notes) + caffe_core.format_prototxt(deployment.net)
     if output is None:
         sys.stdout.write(text)
         return
     options.refuse_overwriting(output, [prototxt])
+    _refuse_unless_a_prototxt(output)
     with caffe_core.replacing(output) as temporary:
         temporary.write_text(text, encoding="utf-8")
     terminal.say(f"Wrote {output}")
     for note in notes:
         terminal.show(note)
+
+
+def _refuse_unless_a_prototxt(output: Path) -> None:
+    """Other commands take the weights after the prototxt, so someone will give them here."""
+    try:
+        if output.is_file():
+            caffe_core.read_prototxt(output)
+    except CaffeError as error:
+        fact = "this file exists and is not a prototxt; the second argument names the output"
+        raise FileError(fact, Place(str(output))) from error
 
 
 def _preprocessing(name: str, source: caffe_core.LayerDefinition) -> str:

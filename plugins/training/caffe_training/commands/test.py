@@ -10,6 +10,7 @@ from typer import Option
 import caffe_core
 from caffe_cli import options, terminal
 from caffe_core import ParameterError, hookimpl, quote_all
+from caffe_training.commands.plugins import Plugins, registry_with
 
 
 def score_model(
@@ -21,13 +22,18 @@ def score_model(
     precision: options.Precision = "fp32",
     level: options.Level = 0,
     stage: options.Stage = "",
+    plugin: Plugins = None,
 ) -> None:
     """Score a model: the mean of each output over some batches."""
     from caffe_training.log import log, score_text
     from caffe_training.scores import evaluate, scores_of
 
     device = device if gpu is None else f"cuda:{gpu}"
-    net = caffe_core.Net(model, weights, level=level, stages=options.stages(stage), device=device, precision=precision)
+    with registry_with(plugin) as registry:
+        stages = options.stages(stage)
+        net = caffe_core.Net(
+            model, weights, level=level, stages=stages, device=device, precision=precision, registry=registry
+        )
     if net.inputs:
         fact = f"nothing feeds {quote_all(net.inputs)}; test the net that has the data layers, or use caffe run"
         raise ParameterError(fact, net.graph.place)

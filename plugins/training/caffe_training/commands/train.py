@@ -1,7 +1,7 @@
 """`caffe train`."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +10,7 @@ from typer import Option
 
 from caffe_cli import options, terminal
 from caffe_core import FileError, ParameterError, Place, hookimpl
+from caffe_training.commands.plugins import Plugins, registry_with
 from caffe_training.commands.signals import Effect, handling_signals
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def train(
     precision: Annotated[str, _option("Where", "fp32, or on CUDA tf32.")] = "fp32",
     level: Annotated[int | None, _option("Net", "The level that the train net's rules see.")] = None,
     stage: options.Stage = "",
+    plugin: Plugins = None,
     metrics: Annotated[Path | None, _option("Reports", "Write losses and test scores to this CSV file.")] = None,
     curves: Annotated[Path | None, _option("Reports", "Draw them in this PNG, SVG or PDF file.")] = None,
     sigint_effect: Annotated[Effect, Option(help="On Ctrl-C. stop takes a snapshot first.")] = Effect.stop,
@@ -61,10 +63,11 @@ def train(
             stages=options.stages(stage),
             weights=[name for name in weights.split(",") if name] or ([] if snapshot else None),
             reinit_mismatched=reinit_mismatched,
+            registry=stack.enter_context(registry_with(plugin)),
         )
         if snapshot := snapshot or (run.snapshot_names.latest_state() if resume else None):
             run.restore(snapshot)
-        _refuse_what_would_go_wrong(run, solver, [path for path in (metrics, curves) if path], snapshot)
+        _refuse_what_would_go_wrong(run)
         if run.ranks.leads:
             notes = [line for each in run.transfers for line in each.lines()]
             for note in [f"Resuming from {snapshot}"] if snapshot else notes:
@@ -78,7 +81,7 @@ def train(
         run.solve()
 
 
-def _refuse_what_would_go_wrong(run: "Solver", solver: Path, reports: Sequence[Path], snapshot: Path | None) -> None:
+def _refuse_what_would_go_wrong(run: "Solver") -> None:
     from caffe_training.snapshots import iteration_in
 
     graph = run.net.graph
@@ -88,14 +91,10 @@ def _refuse_what_would_go_wrong(run: "Solver", solver: Path, reports: Sequence[P
         raise ParameterError("the train net has no loss, so there is nothing to learn", graph.place)
     if run.ranks.leads:
         run.snapshot_names.check_writable()  # a signal may ask for a snapshot at any time
-    starts = [each.file for each in run.transfers]
-    nodes = [node for net in (run.net, *run.test_nets) for node in net.graph.nodes]
-    read = [solver, snapshot, *starts, *(node.place.file for node in nodes)]
-    for report in reports:
-        options.refuse_overwriting(report, [*read, *(getattr(node.layer, "source", None) for node in nodes)])
-    for file in starts:
+    first_snapshot = min(run.iteration + 1, run.params.max_iter)
+    for file in (each.file for each in run.transfers):
         iteration = iteration_in(file)
-        if iteration is not None and run.iteration < iteration <= run.params.max_iter:
+        if iteration is not None and first_snapshot <= iteration <= run.params.max_iter:
             target = run.snapshot_names.weights(iteration)
             if target.exists() and target.samefile(file):
                 raise FileError("a snapshot of this run could overwrite it; change snapshot_prefix", Place(file))
