@@ -10,6 +10,8 @@ from caffe.blob import Floats
 from caffe.net import Net
 from caffe_core import StrPath
 
+_CENTRE = 4  # among an image's ten crops
+
 
 class PreprocessingNet(Net):
     """A net with a `transformer` for its first input."""
@@ -57,8 +59,8 @@ class Classifier(PreprocessingNet):
 
     def predict(self, inputs: Iterable[ArrayLike], oversample: bool = True) -> Floats:
         """A row of scores for each (height, width, channels) image: the mean over ten crops, or the centre's."""
-        crops = io.oversample([io.resize_image(image, self.image_dims) for image in inputs], list(self.crop_dims))
+        crops = [io.ten_crops(io.resize_image(image, self.image_dims), list(self.crop_dims)) for image in inputs]
         if not oversample:
-            return self._scores(crops[4::10])
-        scores: Floats = self._scores(crops).reshape(len(crops) // 10, 10, -1).mean(1)
+            return self._scores(ten[_CENTRE] for ten in crops)
+        scores: Floats = self._scores(crop for ten in crops for crop in ten).reshape(len(crops), 10, -1).mean(1)
         return scores

@@ -75,21 +75,27 @@ def load_image(filename: StrPath, color: bool = True) -> Floats:
 
 def resize_image(im: ArrayLike, new_dims: Sequence[int], interp_order: int = 1) -> Floats:
     """(height, width, channels) at another size. The order is 0 for nearest, 1 for linear and above that cubic."""
-    planes = torch.tensor(np.ascontiguousarray(np.atleast_3d(im), np.float32)).permute(2, 0, 1)[None]
+    image = torch.from_numpy(np.require(np.atleast_3d(im), np.float32, ["C", "W"]))
     size, mode = [int(side) for side in new_dims[:2]], _INTERPOLATIONS.get(interp_order, "bicubic")
-    resized = functional.interpolate(planes, size, mode=mode).clamp(planes.min(), planes.max())
-    return np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
+    resized = functional.interpolate(image[None].permute(0, 3, 1, 2), size, mode=mode)[0].permute(1, 2, 0)
+    darkest, brightest = map(float, image.aminmax())
+    return resized.contiguous().clamp_(darkest, brightest).numpy()
 
 
 def oversample(images: Iterable[Floats], crop_dims: Sequence[int]) -> Floats:
     """Ten crops of each image: its four corners and its centre, and then their mirrors."""
-    (height, width), crops = map(int, crop_dims), []
-    for image in images:
-        rows, columns = image.shape[0] - height, image.shape[1] - width
-        corners = [*itertools.product((0, rows), (0, columns)), (rows // 2, columns // 2)]
-        five = [image[row : row + height, column : column + width] for row, column in corners]
-        crops += [*five, *(crop[:, ::-1] for crop in five)]
-    return np.array(crops, np.float32)
+    return np.array([crop for image in images for crop in ten_crops(image, crop_dims)], np.float32)
+
+
+def ten_crops(image: Floats, crop_dims: Sequence[int]) -> list[Floats]:
+    """Those of `oversample`, as views."""
+    height, width = map(int, crop_dims)
+    rows, columns = image.shape[0] - height, image.shape[1] - width
+    if min(rows, columns) < 0:
+        raise BadValueError(f"an image of shape {image.shape} is too small for crops of {height}x{width}")
+    corners = [*itertools.product((0, rows), (0, columns)), (rows // 2, columns // 2)]
+    five = [image[row : row + height, column : column + width] for row, column in corners]
+    return [*five, *(crop[:, ::-1] for crop in five)]
 
 
 class Transformer:
@@ -104,12 +110,11 @@ class Transformer:
         self.input_scale: dict[str, float] = {}
 
     def preprocess(self, in_: str, data: ArrayLike) -> Floats:
-        image, size = np.array(data, np.float32), self._shape(in_)[2:]
-        if image.shape[:2] != size:
-            image = resize_image(image, size)
+        size = self._shape(in_)[2:]
+        image = np.asarray(data, np.float32) if np.shape(data)[:2] == size else resize_image(data, size)
         image = image.transpose(self.transpose.get(in_, range(image.ndim)))
-        if in_ in self.channel_swap:
-            image = image[list(self.channel_swap[in_])]
+        # Either way a copy, in which each channel is one block.
+        image = image[list(self.channel_swap[in_])] if in_ in self.channel_swap else image.copy()
         image *= self.raw_scale.get(in_, 1)
         image -= self.mean.get(in_, 0)
         image *= self.input_scale.get(in_, 1)

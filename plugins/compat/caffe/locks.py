@@ -1,19 +1,10 @@
 """A lock for objects that are copied and pickled."""
 
-import threading
+from _thread import RLock
 
 
-class Lock:
-    """One thread may take it again and again. A copy is a new lock."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *error: object) -> None:
-        self._lock.release()
+class Lock(RLock):  # type: ignore[misc]  # a wrapper in Python could be cut short by Ctrl-C, and stay locked
+    """`threading.RLock`, whose copy is a new lock."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return Lock, ()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import torch
+from torch import distributed
 
 from caffe import python_layer
 from caffe_core import DeviceError, Registry
@@ -30,10 +31,16 @@ def set_mode_cpu() -> None:
 
 def set_mode_gpu() -> None:
     """Where there is no GPU, warns once and goes on with the CPU."""
-    _mode.gpu = torch.cuda.is_available()
-    if not _mode.gpu and not _mode.warned:
+    _mode.gpu = has_gpu()
+
+
+def has_gpu() -> bool:
+    """For a function that was asked for one. Its caller is warned, once, if there is none."""
+    found = torch.cuda.is_available()
+    if not found and not _mode.warned:
         _mode.warned = True
-        warnings.warn("a GPU was asked for, but torch finds none; running on the CPU", stacklevel=2)
+        warnings.warn("a GPU was asked for, but torch finds none; running on the CPU", stacklevel=3)
+    return found
 
 
 def set_device(index: int) -> None:
@@ -85,20 +92,25 @@ class NCCL:
 
 
 def solver_count() -> int:
-    return 1
+    """With `solver_rank`, how a Python layer finds its share of the data when several processes train."""
+    return distributed.get_world_size() if _is_one_of_several() else 1
 
 
 def solver_rank() -> int:
-    return 0
+    return distributed.get_rank() if _is_one_of_several() else 0
+
+
+def _is_one_of_several() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
 
 
 def set_solver_count(count: int) -> None:
-    if count != 1:
+    if count != solver_count():
         raise DeviceError(_ONE_PROCESS)
 
 
 def set_solver_rank(rank: int) -> None:
-    if rank != 0:
+    if rank != solver_rank():
         raise DeviceError(_ONE_PROCESS)
 
 

@@ -117,6 +117,12 @@ def test_mistakes_are_refused_by_name():
         net.forward()
 
 
+def test_working_in_place_on_a_blob_that_was_read_is_refused_in_the_prototxts_own_names():
+    path = written(feed("x", 1), layer("AbsVal", "a", "x"), layer("ReLU", "relu", "x", "x"))
+    with pytest.raises(CaffeError, match=r'net\.prototxt:3: layer "relu": works in place on "x", which layer "a"'):
+        caffe.Net(path)
+
+
 def test_weights_of_another_net_load_with_a_warning():
     net = caffe.Net(written(feed("x", 1, 2), layer("InnerProduct", "fit", "x", settings=FIT)), caffe.TEST)
     Path("empty").touch()
@@ -252,6 +258,11 @@ def test_a_classifier_averages_ten_crops(averaging):
     # Of ten crops, four hold rows 0 to 3 (mean 40), four rows 2 to 5 (35), and two rows 1 to 4 (25).
     np.testing.assert_allclose(classifier.predict([image]), [[35, 34, 33]], rtol=1e-5)
     np.testing.assert_allclose(classifier.predict([image], oversample=False).ravel(), [25, 24, 23], rtol=1e-5)
+
+
+def test_an_image_smaller_than_its_crops_is_refused():
+    with pytest.raises(ValueError, match="too small for crops of 4x4"):
+        caffe.io.oversample([np.zeros((3, 9, 1))], (4, 4))
 
 
 def test_a_detector_scores_each_window_and_fills_missing_context_with_the_mean(averaging):

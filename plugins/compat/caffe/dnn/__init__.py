@@ -12,9 +12,8 @@ from caffe.dnn.net import (
     DNN_TARGET_CUDA as DNN_TARGET_CUDA,
     DNN_TARGET_CUDA_FP16 as DNN_TARGET_CUDA_FP16,
     Net as Net,
-    readNet as readNet,
-    readNetFromCaffe as readNetFromCaffe,
 )
+from caffe.dnn.reading import readNet as readNet, readNetFromCaffe as readNetFromCaffe
 
 DNN_BACKEND_DEFAULT, DNN_BACKEND_HALIDE, DNN_BACKEND_INFERENCE_ENGINE, DNN_BACKEND_OPENCV = range(4)
 DNN_BACKEND_VKCOM, DNN_BACKEND_CUDA = 4, 5

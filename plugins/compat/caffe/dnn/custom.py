@@ -36,9 +36,8 @@ class _Custom(Layer[Params]):
         return [tuple(map(int, shape)) for shape in self.users.getMemoryShapes([list(shape) for shape in bottoms])]
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
-        self.reshape(
-            *(tuple(bottom.shape) for bottom in bottoms)
-        )  # such layers keep the sizes that they work out there
+        # Such layers keep the sizes that they work out in getMemoryShapes.
+        self.reshape(*(tuple(bottom.shape) for bottom in bottoms))
         tops = self.users.forward([bottom.numpy(force=True).copy() for bottom in bottoms])
         return [torch.tensor(np.ascontiguousarray(top, np.float32), device=self.context.device) for top in tops]
 

@@ -51,11 +51,13 @@ def blobFromImages(
     means = np.zeros(len(channels), np.float32)
     given = np.ravel(0 if mean is None else mean)[: len(channels)]
     means[: len(given)] = given
-    if ddepth != _BYTES:
-        blob -= means[:, None, None]
-        blob *= np.float32(scalefactor)
-    elif scalefactor != 1 or means.any():
+    is_shifted, is_scaled = np.count_nonzero(means), scalefactor != 1
+    if ddepth == _BYTES and (is_shifted or is_scaled):
         raise InputError("a blob of bytes takes no mean and no scalefactor")
+    if is_shifted:
+        blob -= means[:, None, None]
+    if is_scaled:
+        blob *= np.float32(scalefactor)
     return blob
 
 
@@ -83,15 +85,29 @@ def _resize(image: Image, across: float, down: float) -> Image:
     """Bilinear, by these factors."""
     if cv2 := sys.modules.get("cv2"):  # the same, and faster
         return np.atleast_3d(cv2.resize(image, None, fx=across, fy=down))
-    (left, right, to_right), (upper, lower, to_lower) = _taps(image.shape[1], across), _taps(image.shape[0], down)
-    weights = [1 - to_right[:, None], to_right[:, None], 1 - to_lower[:, None, None], to_lower[:, None, None]]
+    rows, columns, channels = image.shape
+    (left, right, to_right), (upper, lower, to_lower) = _taps(columns, across), _taps(rows, down)
+    # Only the rows that count, and each as one line: NumPy is slow along an axis as short as the channels.
+    used, (upper, lower) = _distinct(upper, lower)
+    lines = image[used].reshape(len(used), -1)
+    left, right = ((channels * side[:, None] + np.arange(channels)).ravel() for side in (left, right))
+    to_right, to_lower = to_right.repeat(channels), to_lower[:, None]
+    weights = [1 - to_right, to_right, 1 - to_lower, to_lower]
     if image.dtype == np.uint8:
         weights = [np.rint(each * _ONE).astype(np.int32) for each in weights]
-    rows = image.take(left, 1) * weights[0] + image.take(right, 1) * weights[1]
-    if image.dtype != np.uint8:
-        return np.asarray(rows[upper] * weights[2] + rows[lower] * weights[3])
-    rows >>= 4
-    return np.asarray(((rows[upper] * weights[2] >> 16) + (rows[lower] * weights[3] >> 16) + 2) >> 2, np.uint8)
+    lines = lines.take(left, 1) * weights[0] + lines.take(right, 1) * weights[1]
+    if image.dtype == np.uint8:
+        lines >>= 4
+        lines = (((lines[upper] * weights[2] >> 16) + (lines[lower] * weights[3] >> 16) + 2) >> 2).astype(np.uint8)
+    else:
+        lines = lines[upper] * weights[2] + lines[lower] * weights[3]
+    return lines.reshape(len(lines), -1, channels)
+
+
+def _distinct(*indices: Image) -> tuple[Image, Image]:
+    """Each index once, and where among those to find the given ones."""
+    used, places = np.unique(np.concatenate(indices), return_inverse=True)
+    return used, places.reshape(len(indices), -1)
 
 
 def _taps(length: int, factor: float) -> tuple[Image, Image, Image]:

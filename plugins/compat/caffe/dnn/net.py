@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 import caffe_core
+from caffe import settings
 from caffe.blob import Floats
 from caffe.dnn.custom import with_custom_layers
+from caffe.dnn.inputs import Inputs
+from caffe.locks import Lock
 from caffe_core import (
     CaffeError,
     Fed,
@@ -26,7 +24,6 @@ from caffe_core import (
     Node,
     Place,
     StoredLayer,
-    StrPath,
     UnknownNameError,
     WeightsError,
     did_you_mean,
@@ -36,40 +33,7 @@ from caffe_core import (
 
 DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16 = 6, 7
 
-Source = StrPath | bytes | bytearray | memoryview | NDArray[np.uint8]
-"""A file's name, or its contents."""
-
 _GPU_PRECISIONS = {DNN_TARGET_CUDA: "fp32", DNN_TARGET_CUDA_FP16: "fp16"}
-
-
-def readNetFromCaffe(
-    prototxt: Source = "", caffeModel: Source = "", *, bufferProto: Source = "", bufferModel: Source = ""
-) -> Net:
-    text = prototxt if _is_given(prototxt) else bufferProto
-    weights = caffeModel if _is_given(caffeModel) else bufferModel
-    if isinstance(text, str | os.PathLike):
-        definition = caffe_core.read_prototxt(text)
-    else:
-        definition = caffe_core.parse_prototxt(bytes(text).decode("utf-8-sig", "surrogateescape"))
-    if not _is_given(weights):
-        return Net(definition, [])
-    if isinstance(weights, str | os.PathLike):
-        return Net(definition, caffe_core.read_weights(weights), os.fspath(weights))
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "buffer.caffemodel")).write_bytes(bytes(weights))
-        return Net(definition, caffe_core.read_weights(path))
-
-
-def readNet(model: Source, config: Source = "", framework: Source = "") -> Net:
-    """Takes the two files in either order, or `("caffe", weights, prototxt)` as buffers."""
-    if not isinstance(config, str | os.PathLike):
-        return readNetFromCaffe(framework, config)
-    swapped = ".prototxt" in Path(str(model)).name.lower() or str(config).lower().endswith(".caffemodel")
-    return readNetFromCaffe(model, config) if swapped else readNetFromCaffe(config, model)
-
-
-def _is_given(source: Source) -> bool:
-    return isinstance(source, os.PathLike) or len(source) > 0
 
 
 class Layer:
@@ -116,7 +80,7 @@ class Net:
         self._fed_at = {
             top.name: at for at, node in enumerate(core.layers) if isinstance(node.layer, Fed) for top in node.tops
         }
-        self._inputs: dict[str, Floats] = {}
+        self._inputs, self._lock = Inputs({}), Lock()
 
     def empty(self) -> bool:
         return False
@@ -128,12 +92,12 @@ class Net:
         inputs, array = self._core.inputs, np.array(blob, np.float32)
         if not inputs or (name and name not in inputs):
             raise UnknownNameError(f"the net has no input {quote(name)}; it has {quote_all(inputs) or 'none'}")
-        if np.any(mean):
+        if np.count_nonzero(mean):
             for channel, value in zip(array.swapaxes(0, 1), np.ravel(mean), strict=False):
                 channel -= value
         if scalefactor != 1:
             array *= scalefactor
-        self._inputs[name or inputs[0]] = array
+        self._inputs.set(name or inputs[0], array)
 
     def forward(self, outputName: str | Sequence[str] = "", outBlobNames: Sequence[str] | None = None) -> Any:
         """A copy of the first top of a layer, by default the last; for a list of names, a tuple of those."""
@@ -173,9 +137,9 @@ class Net:
     def setPreferableTarget(self, targetId: int) -> None:
         """The two CUDA targets move the net to the GPU, if there is one. Every other means the CPU."""
         device, precision = ("cuda", _GPU_PRECISIONS[targetId]) if targetId in _GPU_PRECISIONS else ("cpu", "fp32")
-        if device == "cuda" and not torch.cuda.is_available():
-            warnings.warn("a GPU was asked for, but torch finds none; running on the CPU", stacklevel=2)
-        elif (device, precision) != (self._core.device.type, self._core.precision):
+        if device == "cuda" and not settings.has_gpu():
+            return
+        if (device, precision) != (self._core.device.type, self._core.precision):
             moved = self._build(device=device, precision=precision)
             for new, old in zip(moved.weights.values(), self._core.weights.values(), strict=True):
                 new.data = old.data
@@ -188,28 +152,28 @@ class Net:
 
     def _tops(self, positions: Sequence[int]) -> list[Floats]:
         """One pass as far as the last of the layers, and another for any whose top is overwritten on the way."""
-        nodes, found = self._core.graph.nodes, {}
-        while waiting := [at for at in positions if at not in found]:
-            last = max(waiting)
-            results = self._run(last)
-            for at in waiting:
-                if not nodes[at].tops:
-                    raise InputError("it has no top to give", nodes[at].place)
-                name = nodes[at].tops[0].name
-                if not any(top.name == name for node in nodes[at + 1 : last + 1] for top in node.tops):
-                    found[at] = results[name] if name in results else self._core.blobs[name].data
-        batch = len(next(iter(self._inputs.values()), ()))
+        nodes, inputs, found = self._core.graph.nodes, self._inputs.take(), dict[int, Tensor]()
+        with self._lock:  # an inner blob is read after its pass, and another thread's must not come between
+            while waiting := [at for at in positions if at not in found]:
+                last = max(waiting)
+                results = self._run(last, inputs)
+                for at in waiting:
+                    if not nodes[at].tops:
+                        raise InputError("it has no top to give", nodes[at].place)
+                    name = nodes[at].tops[0].name
+                    if not any(top.name == name for node in nodes[at + 1 : last + 1] for top in node.tops):
+                        found[at] = results[name] if name in results else self._core.blobs[name].data
+        batch = len(next(iter(inputs.values()), ()))
         return [_as_in_opencv(nodes[at], found[at], batch) for at in positions]
 
-    def _run(self, last: int) -> dict[str, Tensor]:
-        nodes = self._core.graph.nodes[: last + 1]
-        for node in nodes if self._unset else ():
+    def _run(self, last: int, inputs: Mapping[str, Floats]) -> dict[str, Tensor]:
+        for node in self._core.graph.nodes[: last + 1] if self._unset else ():
             if node.name in self._unset:
                 raise WeightsError("no weights were read for it; set them through getLayer(...).blobs", node.place)
         needed = [name for name, at in self._fed_at.items() if at <= last]
-        if lacking := [name for name in needed if name not in self._inputs]:
+        if lacking := [name for name in needed if name not in inputs]:
             raise InputError(f"call setInput for {quote_all(lacking)} first")
-        return self._core.between(0, last).forward(**{name: self._inputs[name] for name in needed})
+        return self._core.between(0, last).forward(**{name: inputs[name] for name in needed})
 
 
 def _name_of(node: Node) -> str:
