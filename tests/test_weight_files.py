@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies as st
 
-from caffe_core import CaffeError, FileError, Net, WeightsError, read_binaryproto, write_binaryproto
+from caffe_core import CaffeError, FileError, Net, WeightsError, read_binaryproto, read_weights, write_binaryproto
 from tests.building import FASHION, definition, fashion, feed, layer, net_of, randomised
 
 DENSE = (
@@ -19,10 +19,13 @@ DENSE = (
 )
 
 
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
 def field(number, payload):
-    """A length-delimited field of under 128 bytes, by hand."""
-    tag = number << 3 | 2
-    return bytes([tag] if tag < 128 else [tag & 127 | 128, tag >> 7]) + bytes([len(payload)]) + payload
+    """A length-delimited field, by hand."""
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
 
 
 SHAPE = field(7, field(1, bytes([1, 2])))
@@ -47,6 +50,35 @@ VARIANTS = {
 def test_reads_the_files_of_other_ages_and_forks(variant, tmp_path):
     (tmp_path / "weights").write_bytes(VARIANTS[variant])
     assert Net(definition(*DENSE), tmp_path / "weights").params["fc"][0].data.tolist() == [[1.5, -2]]
+
+
+MANY = np.arange(9000, dtype="<f4")
+RUNS = {
+    "one_run": field(5, MANY.tobytes()),
+    "two_runs": field(5, MANY[:5000].tobytes()) + field(5, MANY[5000:].tobytes()),
+    "then_one_by_one": field(5, MANY[:-1].tobytes()) + struct.pack("<Bf", 45, MANY[-1]),
+    "after_many_small_fields": b"\x78\x01" * 500 + field(5, MANY.tobytes()),
+    "doubles_count_first": field(5, bytes(MANY.nbytes)) + field(8, MANY.astype("<f8").tobytes()),
+}
+LAYERS = {
+    "v0": lambda name, blobs: field(2, field(1, field(1, name) + b"".join(field(50, blob) for blob in blobs))),
+    "v1": lambda name, blobs: field(2, b"\x28\x0e" + b"".join(field(6, blob) for blob in blobs) + field(4, name)),
+    "current": lambda name, blobs: field(100, field(1, name) + b"".join(field(7, blob) for blob in blobs)),
+}
+
+
+@pytest.mark.parametrize("age", LAYERS)
+@pytest.mark.parametrize("runs", RUNS)
+def test_large_and_small_blobs_keep_their_order_however_they_are_packed(runs, age, tmp_path):
+    large, one = RUNS[runs] + field(7, field(1, varint(9000))), LAYERS[age]
+    contents = one(b"a", [BLOB, large, BLOB]) + one(b"none", []) + one(b"b", [large]) + one(b"c", [BLOB])
+    (path := tmp_path / "weights").write_bytes(contents)
+    found = [(each.name, [blob.array().tolist() for blob in each.blobs]) for each in read_weights(path)]
+    small, many = [[1.5, -2]], MANY.tolist()
+    assert found == [("a", [small, many, small]), ("b", [many]), ("c", [small])]
+    path.write_bytes(contents[:30_000])
+    with pytest.raises(FileError, match="truncated"):
+        read_weights(path)
 
 
 def test_writes_the_bytes_that_caffe_s_schema_calls_for(tmp_path):

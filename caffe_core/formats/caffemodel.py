@@ -2,15 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_core.errors import FileError, Place
 from caffe_core.formats import hdf5, wire
 from caffe_core.formats.binaryproto import LARGEST_MESSAGE, decode_blob, encode_blob
-from caffe_core.formats.files import StrPath, read_bytes, replacing
-from caffe_core.formats.stored import StoredLayer
+from caffe_core.formats.bulk import split_off
+from caffe_core.formats.files import StrPath, read_buffer, replacing
+from caffe_core.formats.stored import StoredBlob, StoredLayer
 
 _MYCAFFE_TAG = b"mycaffe.ai"
 _MYCAFFE_PADDING = 256
@@ -18,29 +22,24 @@ _MYCAFFE_PADDING = 256
 
 def read_weights(path: StrPath, *, diffs: bool = False) -> list[StoredLayer]:
     """The layers that have blobs, in the file's order. The format is told by content, not by name."""
-    place, contents = Place(os.fspath(path)), read_bytes(path, LARGEST_MESSAGE)
+    place, contents = Place(os.fspath(path)), read_buffer(path, LARGEST_MESSAGE)
     if not contents:
         raise FileError("the file is empty (0 bytes); the download or the save may have failed", place)
-    if contents.startswith(hdf5.SIGNATURE):
+    if contents[: len(hdf5.SIGNATURE)] == hdf5.SIGNATURE:
         del contents
         return hdf5.read_weights(path, diffs)
     try:
-        net = wire.NetProto.FromString(_without_mycaffe_trailer(contents))
+        return [
+            StoredLayer(name.decode(errors="surrogateescape"), tuple(_read_blob(blob, diffs) for blob in blobs))
+            for name, blobs in _layers(_without_mycaffe_trailer(contents))
+            if blobs
+        ]
     except DecodeError as error:
         if re.match(rb"[^\0-\x08]*\b(layers?|net)\s*[:{]", contents[:4096]):
             raise FileError("this is a prototxt, not weights; check the order of the arguments", place) from error
         raise FileError(
             f"the file is truncated or damaged, or not a caffemodel ({len(contents):,} bytes); get it again", place
         ) from error
-    del contents  # keeps the peak at twice the file
-    old = [layer.layer if layer.HasField("layer") else layer for layer in net.layers]
-    return [
-        StoredLayer(
-            layer.name.decode(errors="surrogateescape"), tuple(decode_blob(blob, diffs) for blob in layer.blobs)
-        )
-        for layer in (*old, *net.layer)
-        if layer.blobs
-    ]
 
 
 def write_weights(path: StrPath, layers: Iterable[StoredLayer], net_name: str = "") -> None:
@@ -62,9 +61,37 @@ def write_weights(path: StrPath, layers: Iterable[StoredLayer], net_name: str = 
                 raise FileError("a caffemodel holds under 2 GiB; save to a .h5 file", Place(os.fspath(path)))
 
 
-def _without_mycaffe_trailer(contents: bytes) -> bytes:
+def _layers(contents: memoryview) -> Iterator[tuple[bytes, list[memoryview]]]:
+    """Each layer's name and blobs."""
+    _, old, current = _parse(wire.NetProto, contents, "layers", "layer")
+    for each in old:
+        layer, blobs, oldest = _parse(wire.V1Proto, each, "blobs", "layer")
+        if oldest:
+            layer, blobs = _parse(wire.V0Proto, oldest[-1], "blobs")
+        yield layer.name, blobs
+    for each in current:
+        layer, blobs = _parse(wire.LayerProto, each, "blobs")
+        yield layer.name, blobs
+
+
+def _parse(message_class: Any, contents: memoryview, *nested: str) -> tuple[Any, ...]:
+    """The message, and then the unparsed messages in each of its `nested` fields."""
+    numbers = {message_class.DESCRIPTOR.fields_by_name[name].number: name for name in nested}
+    found, rest = split_off(contents, numbers)
+    proto = message_class.FromString(rest)
+    return proto, *([*found[number], *map(memoryview, getattr(proto, name))] for number, name in numbers.items())
+
+
+def _read_blob(contents: memoryview, diff: bool) -> StoredBlob:
+    found, rest = split_off(contents, [number := wire.BlobProto.DATA_FIELD_NUMBER])
+    blob, runs = decode_blob(wire.BlobProto.FromString(rest), diff), found[number]
+    if len(runs) == 1 and not blob.values.size and not len(runs[0]) % 4:
+        return replace(blob, values=np.frombuffer(runs[0], "<f4"))
+    return decode_blob(wire.BlobProto.FromString(bytes(contents)), diff) if runs else blob
+
+
+def _without_mycaffe_trailer(contents: memoryview) -> memoryview:
     """MyCaffe appends padding, its tag, a version, the offset of that tag, and the tag again."""
-    if not contents.endswith(_MYCAFFE_TAG):
-        return contents
-    first_tag = contents.rfind(_MYCAFFE_TAG, 0, -len(_MYCAFFE_TAG))
-    return contents[: first_tag - _MYCAFFE_PADDING] if first_tag >= _MYCAFFE_PADDING else contents
+    end = bytes(contents[-4096:])
+    first_tag = end.rfind(_MYCAFFE_TAG, 0, -len(_MYCAFFE_TAG)) if end.endswith(_MYCAFFE_TAG) else -1
+    return contents[: first_tag - len(end) - _MYCAFFE_PADDING] if first_tag >= _MYCAFFE_PADDING else contents

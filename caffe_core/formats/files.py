@@ -10,6 +10,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from caffe_core.errors import FileError, Place, did_you_mean
 
 StrPath = str | os.PathLike[str]
@@ -27,6 +29,11 @@ _IMPOSTORS = {
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
     """A file's contents, unless it is missing, larger than `limit`, or plainly something else."""
+    return bytes(read_buffer(path, limit))
+
+
+def read_buffer(path: StrPath, limit: int) -> memoryview:
+    """Likewise in NumPy's memory, whose huge pages fill several times as fast."""
     place = Place(os.fspath(path))
     too_large = FileError(f"the file is larger than the limit of {limit >> 20:,} MiB", place)
     try:
@@ -34,7 +41,8 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
             size = os.fstat(file.fileno()).st_size
             if size > limit:
                 raise too_large
-            contents = b"".join(islice(iter(partial(file.read, size or _PIECE), b""), limit // _PIECE + 1))
+            pieces = islice(iter(partial(file.read, _PIECE), b""), limit // _PIECE + 1)
+            contents = np.fromfile(file, np.uint8).data if size else memoryview(bytearray().join(pieces))
     except FileNotFoundError as error:
         siblings = (sibling.name for sibling in Path(path).parent.glob("*"))
         raise FileError(f"no such file{did_you_mean(Path(path).name, siblings)}", place) from error

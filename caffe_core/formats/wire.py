@@ -55,8 +55,15 @@ def message_classes(schema: Schema) -> dict[str, Any]:
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-_CLASSES = message_classes(_NET_SCHEMA)
-BlobProto, NetProto = _CLASSES["BlobProto"], _CLASSES["Net"]
+# For reading, a message holds those within it as bytes, so that each can be parsed where it lies.
+_UNPARSED = {
+    name: {field: (number, "bytes[]" if kind[0].isupper() else kind) for field, (number, kind) in fields.items()}
+    for name, fields in _NET_SCHEMA.items()
+}
+_CLASSES = message_classes({**_UNPARSED, **BLOB_SCHEMA})
+BlobProto, V0Proto, V1Proto, LayerProto, NetProto = (
+    _CLASSES[name] for name in ("BlobProto", "V0Layer", "V1Layer", "Layer", "Net")
+)
 
 # The same fields with the floats as one run of bytes, which is how they are packed: writing needs no loop.
 _PACKED = {**_NET_SCHEMA["BlobProto"], "data": (5, "bytes"), "diff": (6, "bytes")}
