@@ -1,4 +1,4 @@
-"""Writes docs/layers.md from this repository's layers, which must be installed."""
+"""Writes docs/layers.md from this repository's layers, which must be installed: `make catalogue`."""
 
 import inspect
 from collections.abc import Iterator
