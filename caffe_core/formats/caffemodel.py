@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_core.errors import FileError, Place
 from caffe_core.formats import hdf5, wire
 from caffe_core.formats.binaryproto import LARGEST_MESSAGE, decode_blob, encode_blob
-from caffe_core.formats.bulk import split_off
-from caffe_core.formats.files import StrPath, read_buffer, replacing
+from caffe_core.formats.bulk import Stretch, split_off
+from caffe_core.formats.files import StrPath, opened, replacing
 from caffe_core.formats.stored import StoredBlob, StoredLayer
 
 _MYCAFFE_TAG = b"mycaffe.ai"
@@ -22,24 +21,26 @@ _MYCAFFE_PADDING = 256
 
 def read_weights(path: StrPath, *, diffs: bool = False) -> list[StoredLayer]:
     """The layers that have blobs, in the file's order. The format is told by content, not by name."""
-    place, contents = Place(os.fspath(path)), read_buffer(path, LARGEST_MESSAGE)
-    if not contents:
-        raise FileError("the file is empty (0 bytes); the download or the save may have failed", place)
-    if contents[: len(hdf5.SIGNATURE)] == hdf5.SIGNATURE:
-        del contents
-        return hdf5.read_weights(path, diffs)
-    try:
-        return [
-            StoredLayer(name.decode(errors="surrogateescape"), tuple(_read_blob(blob, diffs) for blob in blobs))
-            for name, blobs in _layers(_without_mycaffe_trailer(contents))
-            if blobs
-        ]
-    except DecodeError as error:
-        if re.match(rb"[^\0-\x08]*\b(layers?|net)\s*[:{]", contents[:4096]):
-            raise FileError("this is a prototxt, not weights; check the order of the arguments", place) from error
-        raise FileError(
-            f"the file is truncated or damaged, or not a caffemodel ({len(contents):,} bytes); get it again", place
-        ) from error
+    place = Place(os.fspath(path))
+    with opened(path, LARGEST_MESSAGE) as file:
+        contents = Stretch(file, 0, file.seek(0, os.SEEK_END))
+        head = contents.part(0, 4096).read()
+        if not head:
+            raise FileError("the file is empty (0 bytes); the download or the save may have failed", place)
+        if head.startswith(hdf5.SIGNATURE):
+            return hdf5.read_weights(path, diffs)
+        try:
+            return [
+                StoredLayer(name.decode(errors="surrogateescape"), tuple(_read_blob(blob, diffs) for blob in blobs))
+                for name, blobs in _layers(_without_mycaffe_trailer(contents))
+                if blobs
+            ]
+        except DecodeError as error:
+            if re.match(rb"[^\0-\x08]*\b(layers?|net)\s*[:{]", head):
+                raise FileError("this is a prototxt, not weights; check the order of the arguments", place) from error
+            raise FileError(
+                f"the file is truncated or damaged, or not a caffemodel ({contents.size:,} bytes); get it again", place
+            ) from error
 
 
 def write_weights(path: StrPath, layers: Iterable[StoredLayer], net_name: str = "") -> None:
@@ -61,7 +62,7 @@ def write_weights(path: StrPath, layers: Iterable[StoredLayer], net_name: str = 
                 raise FileError("a caffemodel holds under 2 GiB; save to a .h5 file", Place(os.fspath(path)))
 
 
-def _layers(contents: memoryview) -> Iterator[tuple[bytes, list[memoryview]]]:
+def _layers(contents: Stretch) -> Iterator[tuple[bytes, list[Stretch]]]:
     """Each layer's name and blobs."""
     _, old, current = _parse(wire.NetProto, contents, "layers", "layer")
     for each in old:
@@ -74,24 +75,25 @@ def _layers(contents: memoryview) -> Iterator[tuple[bytes, list[memoryview]]]:
         yield layer.name, blobs
 
 
-def _parse(message_class: Any, contents: memoryview, *nested: str) -> tuple[Any, ...]:
+def _parse(message_class: Any, contents: Stretch, *nested: str) -> tuple[Any, ...]:
     """The message, and then the unparsed messages in each of its `nested` fields."""
     numbers = {message_class.DESCRIPTOR.fields_by_name[name].number: name for name in nested}
     found, rest = split_off(contents, numbers)
     proto = message_class.FromString(rest)
-    return proto, *([*found[number], *map(memoryview, getattr(proto, name))] for number, name in numbers.items())
+    return proto, *([*found[number], *map(Stretch.of, getattr(proto, name))] for number, name in numbers.items())
 
 
-def _read_blob(contents: memoryview, diff: bool) -> StoredBlob:
+def _read_blob(contents: Stretch, diff: bool) -> StoredBlob:
     found, rest = split_off(contents, [number := wire.BlobProto.DATA_FIELD_NUMBER])
     blob, runs = decode_blob(wire.BlobProto.FromString(rest), diff), found[number]
-    if len(runs) == 1 and not blob.values.size and not len(runs[0]) % 4:
-        return replace(blob, values=np.frombuffer(runs[0], "<f4"))
-    return decode_blob(wire.BlobProto.FromString(bytes(contents)), diff) if runs else blob
+    if len(runs) == 1 and not blob.values.size:
+        return replace(blob, values=runs[0].floats())
+    return decode_blob(wire.BlobProto.FromString(contents.read()), diff) if runs else blob
 
 
-def _without_mycaffe_trailer(contents: memoryview) -> memoryview:
+def _without_mycaffe_trailer(contents: Stretch) -> Stretch:
     """MyCaffe appends padding, its tag, a version, the offset of that tag, and the tag again."""
-    end = bytes(contents[-4096:])
+    start = max(contents.size - 4096, 0)
+    end = contents.part(start, contents.size).read()
     first_tag = end.rfind(_MYCAFFE_TAG, 0, -len(_MYCAFFE_TAG)) if end.endswith(_MYCAFFE_TAG) else -1
-    return contents[: first_tag - len(end) - _MYCAFFE_PADDING] if first_tag >= _MYCAFFE_PADDING else contents
+    return contents.part(0, start + first_tag - _MYCAFFE_PADDING) if first_tag >= _MYCAFFE_PADDING else contents

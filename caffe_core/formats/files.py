@@ -1,5 +1,6 @@
 """Opening users' files, with refusals that say what a file really is, and saving without loss."""
 
+import io
 import os
 import re
 import secrets
@@ -9,8 +10,6 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-
-import numpy as np
 
 from caffe_core.errors import FileError, Place, did_you_mean
 
@@ -27,33 +26,33 @@ _IMPOSTORS = {
 }
 
 
-def read_bytes(path: StrPath, limit: int) -> bytes:
-    """A file's contents, unless it is missing, larger than `limit`, or plainly something else."""
-    return bytes(read_buffer(path, limit))
-
-
-def read_buffer(path: StrPath, limit: int) -> memoryview:
-    """Likewise in NumPy's memory, whose huge pages fill several times as fast."""
+@contextmanager
+def opened(path: StrPath, limit: int) -> Iterator[io.BufferedIOBase]:
+    """A file to read and seek in, unless it is missing, larger than `limit`, or plainly something else."""
     place = Place(os.fspath(path))
-    too_large = FileError(f"the file is larger than the limit of {limit >> 20:,} MiB", place)
     try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise too_large
-            pieces = islice(iter(partial(file.read, _PIECE), b""), limit // _PIECE + 1)
-            contents = np.fromfile(file, np.uint8).data if size else memoryview(bytearray().join(pieces))
+        with open(path, "rb") as given:
+            pieces = islice(iter(partial(given.read, _PIECE), b""), limit // _PIECE + 1)
+            file = given if os.fstat(given.fileno()).st_size else io.BytesIO(b"".join(pieces))
+            head = file.read(1024)
+            if file.seek(0, os.SEEK_END) > limit:
+                raise FileError(f"the file is larger than the limit of {limit >> 20:,} MiB", place)
+            for pattern, what in _IMPOSTORS.items():
+                if re.match(pattern, head):
+                    raise FileError(f"this is {what}", place)
+            file.seek(0)
+            yield file
     except FileNotFoundError as error:
         siblings = (sibling.name for sibling in Path(path).parent.glob("*"))
         raise FileError(f"no such file{did_you_mean(Path(path).name, siblings)}", place) from error
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read the file: {getattr(error, 'strerror', error)}", place) from error
-    if len(contents) > limit:
-        raise too_large
-    for pattern, what in _IMPOSTORS.items():
-        if re.match(pattern, contents[:1024]):
-            raise FileError(f"this is {what}", place)
-    return contents
+
+
+def read_bytes(path: StrPath, limit: int) -> bytes:
+    """A file's contents, unless it is missing, larger than `limit`, or plainly something else."""
+    with opened(path, limit) as file:
+        return file.read()
 
 
 def read_text(path: StrPath) -> str:

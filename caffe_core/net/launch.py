@@ -1,7 +1,6 @@
 """How a program and its inputs get onto the device."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -18,7 +17,6 @@ Launch = Callable[[Sequence[Any], Watcher | None], Sequence[Any]]
 def launcher(program: Program, target: Target, capture: bool) -> Launch:
     """What to call in place of the program. `capture` allows CUDA graphs."""
     if target.device.type != "cuda":
-        _keep_freed_memory()
         return program
     nodes = [node for step in program.steps for node in step.nodes]
     is_pure = bool(nodes) and all(node.repeatable and not node.layer.data_dependent for node in nodes)
@@ -31,15 +29,6 @@ def launcher(program: Program, target: Target, capture: bool) -> Launch:
             return program(inputs, watcher)
 
     return launch
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc keeps up to twice the largest block that it has seen freed, and hands the rest back to the system.
-
-    A small net would fault all its pages in again at every pass, which doubles its time. This block is never touched.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def copy_to(tensor: Tensor, device: torch.device) -> Tensor:

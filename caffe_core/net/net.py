@@ -26,6 +26,7 @@ from caffe_core.net.assemble import as_phase, assemble
 from caffe_core.net.calibration import Samples, calibrated
 from caffe_core.net.engine import ActivationBlob, Engine, Setup
 from caffe_core.net.graph import Graph, Value
+from caffe_core.net.heap import keep_freed_memory
 from caffe_core.net.history import History
 from caffe_core.net.infer import shapes_for
 from caffe_core.net.layers import Layers
@@ -83,6 +84,7 @@ class Net:
         problems.raise_any()
         if target.rounds and (graph.phase == "train" or not tuned):
             raise DeviceError(f"precision {precision} is for the tuned plan, outside the train phase")
+        keep_freed_memory()
         arrays = {}
         if weights is not None:
             match = match_weights(graph, read_weights(weights), os.fspath(weights), problems)
