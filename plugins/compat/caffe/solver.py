@@ -11,7 +11,7 @@ from caffe import files, settings, weights
 from caffe.net import Net
 from caffe.passes import Passes
 from caffe.splits import SplitNet
-from caffe_core import Array, CaffeError, Entry, Message, Quoted, StrPath, read_prototxt
+from caffe_core import Array, CaffeError, Entry, Message, ParameterError, Quoted, StrPath, read_prototxt
 
 try:
     import caffe_training
@@ -19,6 +19,11 @@ except ModuleNotFoundError as error:
     _source = caffe_core.source_of("caffe-training")
     _advice = f"run {caffe_core.pip_command([_source])}" if _source else "install it from where you got caffe-core"
     raise CaffeError(f"the solvers are in caffe-training; {_advice}") from error
+
+_READ_AT_THE_START = {
+    *("net", "train_net", "test_net", "train_state", "test_state", "weights"),
+    *("type", "solver_type", "average_loss", "random_seed", "solver_mode", "device_id"),
+}
 
 
 class _SolversNet(SplitNet):
@@ -47,7 +52,8 @@ class _Parameters:
         return getattr(self._core.params, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        getattr(self, name)
+        if value != getattr(self, name) and name in _READ_AT_THE_START:
+            raise ParameterError(f"{name} has had its effect; set it in the solver's file")
         params = self._core.params
         self._core.params = params.model_validate({**params.model_dump(exclude_unset=True), name: value})
 

@@ -49,9 +49,8 @@ def _split(layers: Sequence[LayerDefinition]) -> Iterator[Message]:
                 branches = [f"{name}_{branch}" for branch in range(len(moved) + len(ports))]
                 branch_for.update(zip(ports, branches[len(moved) :], strict=True))
                 loss_weights[index : index + len(moved)] = [0.0] * len(moved)
-                weights = moved and moved + [0.0] * len(ports)
-                wiring = {"name": [name], "type": ["Split"], "bottom": [top], "top": branches, "loss_weight": weights}
-                splits.append(_changed(layer.message.holding(()), **wiring))
+                split = _changed(layer.message.holding(()), name=[name], type=["Split"], bottom=[top], top=branches)
+                splits.append(_changed(split, loss_weight=moved + [0.0] * len(ports)) if moved else split)
         is_rewired = bottoms != fields.bottom or loss_weights != fields.loss_weight
         yield _changed(layer.message, bottom=bottoms, loss_weight=loss_weights) if is_rewired else layer.message
         yield from splits

@@ -181,6 +181,16 @@ def test_weights_are_edited_and_trained_through_views_on_any_device(device, monk
     assert (weight.item(), solver.lr, solver.iter, solver.net.blobs["fit"].data.item()) == (5.5, 0.5, 2, 21)
 
 
+def test_a_solvers_field_takes_effect_or_is_refused():
+    written(feed("x", 1, 1), layer("InnerProduct", "fit", "x", settings=f"{FIT} loss_weight: 1"))
+    solver = caffe.get_solver(written('net: "net.prototxt" lr_policy: "fixed"', name="solver"))
+    solver.param.snapshot_prefix = "later"
+    solver.snapshot()
+    assert Path("later_iter_0.caffemodel").exists()
+    with pytest.raises(CaffeError, match="type has had its effect"):
+        solver.param.type = "Adam"
+
+
 class Doubling(caffe.Layer):
     """Works in place, and counts its passes."""
 

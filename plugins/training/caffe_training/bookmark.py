@@ -1,7 +1,6 @@
 """What a run carries from step to step besides weights and history: layers' states and torch's generators."""
 
 import io
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caffe_core import FileError, Layer, Net, Params
+from caffe_core import FileError, Layer, Net, Params, quote
 
 State = dict[str, Tensor | int | float]
+
+_COUNT_OF_MEMBERS = slice(-12, -10)  # in the record that ends a zip archive
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,14 @@ class Bookmark:
     def apply(self, nets: Sequence[Net], *, generators: bool = True) -> None:
         """A layer that has no state here keeps its own."""
         for key, layer in _stateful_layers(nets):
-            if key in self.states:
-                layer.set_state(self.states[key])
+            try:
+                if key in self.states:
+                    layer.set_state(self.states[key])
+            except KeyError as error:
+                name = quote(key.split("/", 2)[2])
+                raise FileError(
+                    f"it holds another type's state for layer {name}; was it written for another net?"
+                ) from error
         for name, generator in _generators(nets[0]).items() if generators else ():
             if isinstance(state := self.states["random"].get(name), Tensor):
                 generator.set_state(state)
@@ -51,12 +58,14 @@ class Bookmark:
     def from_bytes(cls, contents: bytes) -> Self:
         try:
             with np.load(io.BytesIO(contents), allow_pickle=False) as arrays:
+                if len(arrays) < int.from_bytes(contents[_COUNT_OF_MEMBERS], "little"):
+                    raise ValueError("zipfile has passed over some arrays")
                 owners = arrays["owners"].tolist()
                 states: dict[str, State] = {owner: {} for owner in owners}
                 for name in arrays.keys() - {"owners"}:
                     (kind, owner, field), array = name.split(":", 2), arrays[name]
                     states[owners[int(owner)]][field] = torch.from_numpy(array) if kind == "tensor" else array.item()
-        except (LookupError, ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
+        except Exception as error:  # zipfile's errors and NumPy's have no common class
             raise FileError("the data positions and random generators in this snapshot are damaged") from error
         return cls(states)
 

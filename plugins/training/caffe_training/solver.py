@@ -1,7 +1,8 @@
 """The training loop."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -72,8 +73,7 @@ class Solver:
         net_class: type[Net] = Net,
     ) -> None:
         message = prototxt if isinstance(prototxt, Message) else read_prototxt(prototxt)
-        self.params = params = read_params(message)
-        self.snapshot_names = snapshots.SnapshotNames.of(message, params)
+        self._message, self.params = message, (params := read_params(message))
         self.ranks = Ranks(device := find_target(device, precision).device)
         if params.snapshot and self.ranks.leads:
             self.snapshot_names.check_writable()
@@ -100,6 +100,10 @@ class Solver:
         self._steps_taken = 0
         self._saved_at: int | None = None
         self._broadcast = self._stop_requested = self._snapshot_requested = self.stopped = False
+
+    @property
+    def snapshot_names(self) -> snapshots.SnapshotNames:
+        return snapshots.SnapshotNames.of(self._message, self.params)
 
     @property
     def rate(self) -> float:
@@ -187,17 +191,16 @@ class Solver:
         """Carries on from a `.solverstate`. One of BVLC's holds no data positions, so it leaves those alone."""
         state, place = read_state(path), Place(os.fspath(path))
         snapshots.check_history(state, self._updater.history, path)
-        try:
+        with _blaming(place):
             bookmarks = list(map(Bookmark.from_bytes, state.bookmarks))
-        except CaffeError as error:
-            raise error.at(place) from error.__cause__
         if state.learned_net and (unset := self.net.load_weights(snapshots.find_weights(state, path)).unset):
             raise WeightsError(f"its weights lack {quote_all(unset)}; was it written for another net?", place)
         for tensor, array in zip(self._updater.history, state.history, strict=True):
             tensor.copy_(torch.from_numpy(array).reshape(tensor.shape))
         if bookmarks:
-            rank = self.ranks.rank
-            bookmarks[rank % len(bookmarks)].apply(self._nets, generators=rank < len(bookmarks))
+            with _blaming(place):
+                rank = self.ranks.rank
+                bookmarks[rank % len(bookmarks)].apply(self._nets, generators=rank < len(bookmarks))
         self.iteration, self._steps_taken = state.iteration, state.current_step
         self._watch = LossWatch(self.net, self.params.average_loss)
         self._saved_at = self.iteration if self.snapshot_names.state(self.iteration).exists() else None
@@ -268,3 +271,11 @@ class Solver:
     def _tell(self, news: Callable[[Observer], None]) -> None:
         for observer in self.observers if self.ranks.leads else ():
             news(observer)
+
+
+@contextmanager
+def _blaming(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except CaffeError as error:
+        raise error.at(place) from error.__cause__

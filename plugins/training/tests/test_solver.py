@@ -1,6 +1,7 @@
 import copy
 import pickle
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 
 from caffe_core import CaffeError, FileError, Net, WeightsError, parse_prototxt
 from caffe_training import DivergenceError, Metrics, Observer, Solver
+from caffe_training.bookmark import Bookmark
 from caffe_training.solverstate import read_state, write_state
 from tests.building import feed, layer
 from tests.corpus import cases
@@ -156,6 +158,22 @@ def test_a_snapshot_that_does_not_fit_is_refused(project):
     project.net(classes=5)
     with pytest.raises(WeightsError, match=r"history 2 has shape \(3, 6\), not \(5, 6\)"):
         Solver(project.solver()).restore(path)
+
+
+def test_damage_to_a_bookmarks_directory_is_refused_or_harmless():
+    bookmark = Bookmark({"0/0/data": {"row": 3, "epoch": 1}, "random": {}})
+    contents = bookmark.to_bytes()
+    for at in range(contents.index(b"PK\1\2"), len(contents)):
+        with suppress(FileError):
+            found = Bookmark.from_bytes(contents[:at] + b"\x7f" + contents[at + 1 :])
+            assert found == bookmark
+
+
+def test_the_state_of_another_type_of_layer_is_refused(project):
+    path = Solver(project.solver()).snapshot()
+    write_state(path, replace(read_state(path), bookmarks=[Bookmark({"0/0/images": {}, "random": {}}).to_bytes()]))
+    with pytest.raises(FileError, match=r"solverstate: it holds another type's state for layer .images"):
+        Solver("solver.prototxt").restore(path)
 
 
 @pytest.mark.parametrize("look_interval", [1, 20])

@@ -101,7 +101,7 @@ def _resize(image: Image, across: float, down: float) -> Image:
         lines = (((lines[upper] * weights[2] >> 16) + (lines[lower] * weights[3] >> 16) + 2) >> 2).astype(np.uint8)
     else:
         lines = lines[upper] * weights[2] + lines[lower] * weights[3]
-    return lines.reshape(len(lines), -1, channels)
+    return np.reshape(lines, (len(lines), -1, channels))
 
 
 def _distinct(*indices: Image) -> tuple[Image, Image]:
