@@ -14,8 +14,8 @@ from torch import Tensor
 
 from caffe_core import CaffeError, Net, Step
 from caffe_export.errors import ExportError, gist
+from caffe_export.naming import value_names
 from caffe_export.sizes import Shapes
-from caffe_export.tracing import value_names
 
 TOLERANCE = 1e-4
 """Of a blob's largest value."""

@@ -51,20 +51,19 @@ def to_onnx(
     arrays = {name: np.asarray(array, np.float32) for name, array in (examples or {}).items()}
     usual = shapes_for(net.graph, {**{name: array.shape for name, array in arrays.items()}, **(shapes or {})})
     *freer, plain = sizes.from_freest(net.graph, {name: usual[value] for name, value in net.graph.inputs.items()})
+    attempts = [plain] if fixed else [*freer, plain]
     notes = [f"{node.place}: starts from zero state in each run" for node in net.layers if _carries_state(node)]
-    for attempt in [plain] if fixed else [*freer, plain]:
+    for attempt in attempts:
         try:
             model = tracing.trace(net, attempt)
             error = Check(net, model).largest_error(attempt.trials, arrays)
             break
         except ExportError as failure:
-            if failure.place.layer is None and attempt is (plain if fixed or not freer else freer[0]):
+            if failure.place.layer is None and attempt is attempts[0]:
                 tracing.blame(net)
             if attempt is plain:
                 raise failure.at(net.graph.place) from failure.__cause__
-            free = ", ".join(dict.fromkeys(word for axes in attempt.axes.values() for word in axes.values()))
-            brief = ExportError(failure.fact.partition(": ")[0], failure.place)
-            notes.append(f"left fewer axes free, since with {free} free {brief}")
+            notes.append(_why_not(attempt, failure))
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
     inputs, outputs = (dict(map(_signature, values)) for values in (model.graph.input, model.graph.output))
@@ -84,6 +83,12 @@ def _refuse_unfit(net: Net) -> None:
             raise ExportError(f"{node.type} works on files; export the deploy prototxt, which has an Input", node.place)
         if node.layer.random:
             raise ExportError(f"{node.type} draws random numbers, so its export could not be checked", node.place)
+
+
+def _why_not(attempt: sizes.Sizes, failure: ExportError) -> str:
+    free = ", ".join(dict.fromkeys(word for axes in attempt.axes.values() for word in axes.values()))
+    brief = ExportError(failure.fact.partition(": ")[0], failure.place)
+    return f"left fewer axes free, since with {free} free {brief}"
 
 
 def _carries_state(node: Node) -> bool:

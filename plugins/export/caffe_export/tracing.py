@@ -4,7 +4,7 @@ import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from typing import Any
@@ -13,29 +13,14 @@ import onnx
 import torch
 from onnxscript import ir, optimizer
 
-from caffe_core import Fed, Graph, Net, Node, Value
+from caffe_core import Graph, Net, Node
 from caffe_export.errors import ExportError, gist
 from caffe_export.forms import affine_form, form_of
+from caffe_export.naming import name_axes, name_ends, value_names
 from caffe_export.sizes import Sizes
 from caffe_export.translations import TRANSLATIONS
 
 OPSET = 18
-
-
-def value_names(graph: Graph) -> dict[Value, str]:
-    """A blob's name goes to its last value. Those that are overwritten in place are `blob/layer`."""
-    names = {value: name for name, value in graph.inputs.items()}
-    taken, unread = set(graph.blobs), set(graph.outputs.values())
-    for node in graph.nodes:
-        for top in node.tops:
-            if top.name and (top in unread or not isinstance(node.layer, Fed)):
-                name = top.name
-                if name in graph.inputs or graph.blobs[name][1] is not top:
-                    while name in taken:
-                        name += f"/{node.name}"
-                taken.add(name)
-                names[top] = name
-    return names
 
 
 def trace(net: Net, sizes: Sizes) -> onnx.ModelProto:
@@ -47,7 +32,7 @@ def trace(net: Net, sizes: Sizes) -> onnx.ModelProto:
     model = _convert(net, replace(graph, outputs=tops), examples, (free,) if free else None)
     by_name = dict(zip(tops, model.graph.outputs, strict=True))
     model.graph.outputs[:] = [by_name[names[value]] for value in graph.outputs.values()]
-    _name_axes(model.graph, dict(zip(sizes.axes, model.graph.inputs, strict=True)), sizes)
+    name_axes(model.graph, sizes.axes)
     with _quiet():
         optimizer.fold_constants(model)
         _keep_epsilons(model.graph)
@@ -109,30 +94,8 @@ def _convert(net: Net, graph: Graph, examples: tuple[torch.Tensor, ...], free: t
     except Exception as error:  # torch's tracers have no common class of error
         raise ExportError(f"torch cannot trace it: {gist(error)}") from error
     assert program is not None
-    traced = program.model.graph
-    _separate_outputs(traced)
-    _rename(traced, dict(zip([*graph.inputs, *graph.outputs], [*traced.inputs, *traced.outputs], strict=True)))
+    name_ends(program.model.graph, [*graph.inputs, *graph.outputs])
     return program.model
-
-
-def _separate_outputs(graph: ir.Graph) -> None:
-    """A layer may hand its bottom on as it is, but one value cannot have two names."""
-    seen = {*graph.inputs, *graph.initializers.values()}
-    for index, value in reversed(list(enumerate(graph.outputs))):
-        if value in seen:
-            twin = ir.Value(type=value.type, shape=value.shape)
-            graph.append(ir.node("Identity", [value], outputs=[twin]))
-            graph.outputs[index] = twin
-        seen.add(value)
-
-
-def _rename(graph: ir.Graph, values: Mapping[str, ir.Value]) -> None:
-    """Gives each value its name, which torch may have used for another, as it does `relu` and `conv2d`."""
-    for value in [*graph.initializers.values(), *(top for node in graph for top in node.outputs)]:
-        while value.name in values:
-            value.name = f"{value.name}_"
-    for name, value in values.items():
-        value.name = name
 
 
 def _keep_epsilons(graph: ir.Graph) -> None:
@@ -141,18 +104,6 @@ def _keep_epsilons(graph: ir.Graph) -> None:
         constants = (ir.convenience.get_const_tensor(value) for value in node.inputs if value and node.op_type == "Add")
         if any(each is not None and each.size == 1 and 0 < abs(each.numpy().item()) < 1e-6 for each in constants):
             node.op_type = "Sum"
-
-
-def _name_axes(graph: ir.Graph, inputs: Mapping[str, ir.Value], sizes: Sizes) -> None:
-    """Puts `batch` for torch's `s77`. Sizes that are formulas of those are left for the runtime to infer."""
-    words: dict[str, str] = {}
-    for name, value in inputs.items():
-        for axis, word in sizes.axes[name].items():
-            if value.shape and (symbol := str(value.shape[axis])) not in words:
-                words[symbol] = f"{name}_{word}" if word in words.values() else word
-    for value in [*graph.inputs, *(top for node in graph for top in node.outputs)]:
-        if value.shape is not None:
-            value.shape = ir.Shape([size if isinstance(size, int) else words.get(str(size)) for size in value.shape])
 
 
 @contextmanager
