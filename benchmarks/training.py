@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from benchmarks.peers import bvlc_environment
 from benchmarks.timing import Timer, print_header, print_row, race, timer
 from benchmarks.training_nets import NETS, TrainingNet
 from benchmarks.zoo import SHARED
@@ -63,8 +64,7 @@ def bvlc_caffe(solver: Path, threads: int, launcher: Path) -> Iterator[Timer | N
         yield None
         return
     command: list[str | Path] = [launcher, "python", Path(__file__).with_name("bvlc_solver.py"), solver]
-    settings = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    settings |= {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads)}
+    settings = bvlc_environment(threads)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=settings, text=True) as worker:
         answers = iter(worker.stdout or ())
 
