@@ -17,7 +17,8 @@ from torch import Tensor
 K = TypeVar("K")
 T = TypeVar("T", bound=Tensor)
 
-_address = torch._C._data_address  # type: ignore[attr-defined]  # unlike data_ptr(), not counted as a write
+# Unlike data_ptr(), neither counts as a write. The method is newer, and takes half the time.
+_address = getattr(Tensor, "const_data_ptr", torch._C._data_address)  # type: ignore[attr-defined]
 
 
 _aliases: WeakValueDictionary[int, Tensor] = WeakValueDictionary()

@@ -22,4 +22,6 @@ def check_kernel(prepare, shape, outputs, geometry, groups=1, activation=RELU, r
     others = [torch.randn(exact.shape, device=target.device)] if residual else []
     exact = getattr(functional, activation.name)(exact + sum(others), *activation.arguments)
     job = Filters(weight, bias, ChannelAffine(scale, shift), activation, target, geometry, groups)
-    assert_near(prepare(job, shape)(x, *others).double(), exact, TOLERANCES[target.precision])
+    kernel = prepare(job, shape)
+    for _ in range(3 if x.is_cpu else 1):  # there a kernel may change once it has been used
+        assert_near(kernel(x, *others).double(), exact, TOLERANCES[target.precision])

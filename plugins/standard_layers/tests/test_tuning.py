@@ -1,17 +1,19 @@
 """The passes fuse what they should, and each kernel agrees with a convolution in double precision."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 import torch
 
 from caffe_core import Activation, ChannelAffine, Target
-from caffe_standard_layers.common.filters import Geometry
+from caffe_standard_layers.common.filters import POINTWISE, Geometry
 from caffe_standard_layers.tuning import onednn, portable, row_sums, winograd
 from caffe_standard_layers.tuning.jobs import Product
 from tests.building import assert_near, fashion, feed, layer, net_of, randomised
 from tests.kernels import check_kernel
 
+BF16 = Target(precision="bf16")
 needs_onednn = pytest.mark.skipif(not onednn.serves(Target()), reason="torch has no oneDNN")
 
 
@@ -89,8 +91,19 @@ def test_winograd_is_within_rounding_of_the_exact_convolution(side, kernel, shap
     ids=lambda activation: activation.name,
 )
 @pytest.mark.parametrize("prepare", [pytest.param(onednn.convolution, marks=needs_onednn), portable.convolution])
-def test_a_kernel_applies_any_epilogue(prepare, activation, residual):
-    check_kernel(prepare, (2, 6, 9, 8), 4, Geometry((3, 2), (2, 1), (1, 0), (1, 2)), 2, activation, residual)
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_kernel_applies_any_epilogue(prepare, activation, residual, groups):
+    check_kernel(prepare, (2, 6, 9, 8), 4, Geometry((3, 2), (2, 1), (1, 0), (1, 2)), groups, activation, residual)
+
+
+@pytest.mark.skipif(not onednn.serves(BF16), reason="the processor has no bf16")
+def test_grouped_filters_add_a_residual_in_bf16():
+    check_kernel(onednn.convolution, (1, 6, 5, 5), 6, POINTWISE, 3, residual=True, target=BF16)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_an_unfolded_convolution_is_within_rounding_of_the_exact_one(residual):
+    check_kernel(portable.unfolded, (2, 6, 9, 8), 4, Geometry((3, 2), (2, 1), (1, 0), (1, 1)), residual=residual)
 
 
 @pytest.mark.parametrize("zeros", [0, 0.7, 1])
@@ -108,16 +121,84 @@ def test_one_item_s_inner_product_is_shared_between_threads(nonzero, monkeypatch
     assert_near(row_sums.linear(Product(weight, None, None, None, Target()), (1, 60))(x), x @ weight.T)
 
 
-def test_a_net_large_enough_for_every_kernel_agrees_with_the_plain_plan_at_each_size(device):
+def with_every_kernel(**options):
     lines = (
         feed("x", 1, 64, 32, 32),
         convolution("wide", "x", 128),
         layer("ReLU", "relu", "wide", "wide"),
         layer("Pooling", "pool", "wide", settings="pooling_param { kernel_size: 3 stride: 2 }"),
-        layer("SPP", "bins", "pool", settings="spp_param { pyramid_height: 2 }"),
+        *(layer(kind, kind, "pool", "pool") for kind in ("BatchNorm", "Scale", "ReLU")),
+        convolution("narrow", "pool", 8),
+        layer("Deconvolution", "up", "narrow", settings="convolution_param { num_output: 8 kernel_size: 4 stride: 2 }"),
+        layer("Convolution", "mixed", "up", settings="convolution_param { num_output: 128 kernel_size: 1 }"),
+        layer("SPP", "bins", "mixed", settings="spp_param { pyramid_height: 2 }"),
         layer("InnerProduct", "y", "bins", settings="inner_product_param { num_output: 2048 }"),
     )
-    tuned, plain = randomised(net_of(*lines, device=device)), randomised(net_of(*lines, tuned=False))
+    return randomised(net_of(*lines, **options))
+
+
+def test_a_net_large_enough_for_every_kernel_agrees_with_the_plain_plan_at_each_size(device):
+    tuned, plain = with_every_kernel(device=device), with_every_kernel(tuned=False)
     for shape in [(1, 64, 32, 32), (3, 64, 45, 31), (1, 64, 6, 6), (1, 64, 32, 32), (1, 64, 32, 32)]:
         x = torch.randn(shape)
         assert_near(tuned.forward(x=x)["y"], plain.forward(x=x)["y"], 1e-5)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_result_has_the_same_bits_however_often_the_net_has_run(precision):
+    net, x = with_every_kernel(precision=precision), torch.randn(1, 64, 32, 32)
+    first = net.forward(x=x)["y"]
+    for other in (torch.zeros_like(x), torch.randn_like(x)):
+        net.forward(x=other)
+    assert net.forward(x=x)["y"].equal(first)
+
+
+def test_a_net_stays_on_its_device_in_a_thread_with_another_default(device):
+    net, x = with_every_kernel(device=device), torch.randn(1, 64, 36, 28)
+
+    def elsewhere():
+        with torch.device("meta"):
+            return [net.forward(x=x)["y"] for _ in range(3)]
+
+    with ThreadPoolExecutor(1) as pool:
+        for top in pool.submit(elsewhere).result():
+            assert top.device == net.device
+            assert_near(top, with_every_kernel(tuned=False).forward(x=x)["y"], 1e-5)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_size: 4 stride: 2 pad: 1",
+        "kernel_size: [3, 5] stride: [2, 3] pad: [0, 2] bias_term: false",
+        "kernel_size: 2 stride: 2",
+        "kernel_size: 3 pad: 2",
+    ],
+)
+def test_a_deconvolution_run_as_a_convolution_agrees_with_the_plain_one(window, groups):
+    lines = (
+        feed("x", 2, 4, 5, 6),
+        layer("Deconvolution", "y", "x", settings=f"convolution_param {{ num_output: 8 group: {groups} {window} }}"),
+        *(layer(kind, kind, "y", "y") for kind in ("Scale", "TanH")),
+    )
+    tuned, plain = (randomised(net_of(*lines, tuned=each)) for each in (True, False))
+    assert steps_of(tuned) == ["y Scale TanH"]
+    for x in (torch.randn(2, 4, 5, 6), torch.randn(1, 4, 9, 3), torch.randn(0, 4, 5, 6)):
+        assert_near(tuned.forward(x=x)["y"], plain.forward(x=x)["y"], 1e-5)
+
+
+@pytest.mark.parametrize("channels", [3, 64])
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (3, 2, 0), (3, 1, 1), (8, 2, 3), (1, 2, 0)])
+def test_max_pooling_s_kernels_agree_with_the_plain_one(kernel, stride, pad, channels):
+    window = f"pooling_param {{ kernel_size: {kernel} stride: {stride} pad: {pad} }}"
+    lines = (feed("x", 3, channels, 24, 37), layer("Pooling", "y", "x", settings=window))
+    tuned, plain = net_of(*lines), net_of(*lines, tuned=False)
+    for x in -torch.rand(3, 3, channels, 24, 37):
+        assert tuned.forward(x=x)["y"].equal(plain.forward(x=x)["y"])
+
+
+def test_a_softmax_over_two_classes_at_many_places_is_their_sigmoid():
+    net = net_of(feed("x", 2, 100, 2), layer("Softmax", "y", "x", settings="softmax_param { axis: 2 }"))
+    x = torch.randn(2, 100, 2)
+    assert_near(net.forward(x=x)["y"], (x - x.flip(2)).sigmoid(), 1e-6)

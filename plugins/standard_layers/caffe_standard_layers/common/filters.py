@@ -55,6 +55,9 @@ class Geometry:
         )
 
 
+POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1))
+
+
 class FilterParams(Params):
     block = "convolution_param"
 

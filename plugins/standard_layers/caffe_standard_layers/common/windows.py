@@ -57,14 +57,6 @@ class Windows:
         least = torch.finfo(bottom.dtype).min
         return functional.max_pool2d(self._filled_out(bottom, least), self.kernel, self.stride)
 
-    def maximum_axis_by_axis(self, bottom: Tensor) -> Tensor:
-        """The quicker for large windows, but autograd would share a gradient between equal values."""
-        least = torch.finfo(bottom.dtype).min if bottom.is_floating_point() else 0
-        pixels = self._filled_out(bottom, least).permute(0, 2, 3, 1)
-        for axis, kernel, stride in zip((1, 2), self.kernel, self.stride, strict=True):
-            pixels = pixels.unfold(axis, kernel, stride).amax(-1)
-        return pixels.permute(0, 3, 1, 2)
-
     def maximum_and_position(self, bottom: Tensor) -> tuple[Tensor, Tensor]:
         """The position is `row * width + column` in the unpadded plane, or -1 in an empty window."""
         (height, width), padded = bottom.shape[2:], self._filled_out(bottom, _FLOAT.min)

@@ -3,7 +3,8 @@
 These are the half-private operators of torch's own compiler. Only this module names them.
 """
 
-from functools import cache
+import math
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
 from caffe_standard_layers.tuning.portable import channels_last
+from caffe_standard_layers.tuning.precompiled import once_repeated
 
 _OPERATORS = (
     "_convolution_pointwise",
@@ -25,6 +27,9 @@ _OPERATORS = (
 )
 _BYTE_OPERATORS = ("qconv2d_pointwise", "qconv_pointwise", "qconv_prepack", "qlinear_pointwise", "qlinear_prepack")
 _ops, _byte_ops = torch.ops.mkldnn, torch.ops.onednn
+
+# In multiply-adds, of which a value read or written costs about ten; and in bytes.
+_BRIEF, _MOST_REPACKED = 30_000_000, 1 << 18
 
 
 def serves(target: Target) -> bool:
@@ -38,24 +43,62 @@ def _has_operators(dtype: torch.dtype) -> bool:
 
 
 def convolution(job: Filters, shape: Shape) -> Kernel:
-    weight, bias = job.folded()
-    geometry, dtype, activation = job.geometry, job.target.dtype, job.activation
-    window = (list(geometry.pad), list(geometry.stride), list(geometry.dilation), job.groups)
-    packed = _shared(job, _ops._reorder_convolution_weight(weight, *window, shape))
-    unary = (packed, bias, *window, *_post_op(activation))
-    # After an addition, oneDNN can only rectify.
-    rectifies = activation == Activation("relu")
-    binary: tuple[Any, ...] = (packed, bias, *window, "add", None, "relu" if rectifies else None, [], None)
-    convolve: Kernel = _ops._convolution_pointwise.default
-    convolve_and_add: Kernel = _ops._convolution_pointwise.binary
+    (weight, bias), geometry, activation, dtype = job.folded(), job.geometry, job.activation, job.target.dtype
+    alone = adding = _on_dense_images(job, weight, bias, shape)
+    if _is_brief(weight, shape, geometry.convolved(shape[2:])):
+        weights = partial(job.once, _outputs_last)
+        first = (
+            "conv2d",
+            ...,
+            None if bias is None else ...,
+            geometry.stride,
+            geometry.pad,
+            geometry.dilation,
+            job.groups,
+        )
+        last = [(activation.name, *map(float, activation.arguments))] if activation else []
+        alone = once_repeated(alone, (first, *last), weights)
+        adding = once_repeated(adding, (first, ("add", ..., 1), *last), weights)
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
-            return convolve(channels_last(images, dtype), *unary)
-        top = convolve_and_add(channels_last(images, dtype), channels_last(residual, dtype), *binary)
-        return top if rectifies else finish(top, None, activation)
+            return alone(channels_last(images, dtype))
+        return adding(channels_last(images, dtype), channels_last(residual, dtype))
 
     return run
+
+
+def _on_dense_images(job: Filters, weight: Tensor, bias: Tensor | None, shape: Shape) -> Kernel:
+    geometry, activation = job.geometry, job.activation
+    window = (list(geometry.pad), list(geometry.stride), list(geometry.dilation), job.groups)
+    filters = (_shared(job, _ops._reorder_convolution_weight(weight, *window, shape)), bias, *window)
+    convolve: Kernel = _ops._convolution_pointwise.default
+    convolve_and_add: Kernel = _ops._convolution_pointwise.binary
+    post_op = _post_op(activation)
+    # torch fuses an addition only without groups, and after it no activation but ReLU.
+    adds = job.groups == 1 and activation in (None, Activation("relu"))
+
+    def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None:
+            return convolve(images, *filters, *post_op)
+        if adds:
+            return convolve_and_add(images, residual, *filters, "add", None, activation and "relu", [], None)
+        return finish(convolve(images, *filters, *_post_op(None)), residual, activation)
+
+    return run
+
+
+def _is_brief(weight: Tensor, shape: Shape, output: Shape) -> bool:
+    """Whether looking up the kernel would be a good part of a call's time, and repacking the weights would not."""
+    pixels = shape[0] * math.prod(output)
+    work = pixels * weight.numel() + 10 * (math.prod(shape) + pixels * len(weight))
+    return work < _BRIEF and weight.nbytes <= _MOST_REPACKED
+
+
+def _outputs_last(job: Filters) -> list[Tensor]:
+    """The layout that oneDNN repacks the quickest."""
+    weight, bias = job.folded()
+    return [weight.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1), *([] if bias is None else [bias])]
 
 
 def linear(job: Product, shape: Shape) -> Kernel:

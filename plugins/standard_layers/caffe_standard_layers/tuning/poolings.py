@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from caffe_core import Shape, triton_serves
+from caffe_core import Shape, Target, triton_serves
 from caffe_standard_layers.common.windows import Windows
+from caffe_standard_layers.tuning import onednn
 from caffe_standard_layers.tuning.kernels import Kernel
+from caffe_standard_layers.tuning.precompiled import once_repeated
 
 # Whole-tensor maxima beat torch's pooling, which also tracks where each was, if each call saves so many comparisons.
 _COMPARISONS_PER_CALL = 3000
@@ -27,8 +29,6 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
 
         if math.prod(windows.kernel) <= on_gpu.LARGEST_WINDOW:
             return on_gpu.maximum(windows, shape)
-    if device.type == "cpu" and min(windows.kernel) > 4:
-        return windows.maximum_axis_by_axis
     rows, columns = (_taps(*axis) for axis in windows.axes(size))
     if not rows or not columns:
         return windows.maximum
@@ -37,12 +37,17 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
     comparisons = shape[0] * math.prod((*windows.count(size), *windows.kernel)) * (vectors + 3 * leftover)
     pays = device.type == "cpu" and comparisons > _COMPARISONS_PER_CALL * sum(windows.kernel)
 
-    def run(images: Tensor) -> Tensor:
+    settings = (windows.kernel, windows.stride, windows.pad, (1, 1), windows.ceil)
+
+    def pool(images: Tensor) -> Tensor:
         if pays or images.dtype is torch.uint8:
             return across(down(images.contiguous(memory_format=torch.channels_last)))
-        return torch.max_pool2d(images, windows.kernel, windows.stride, windows.pad, 1, windows.ceil)
+        return torch.max_pool2d(images, *settings)
 
-    return run
+    if not onednn.serves(Target(device)):
+        return pool
+    by_type = {dtype: once_repeated(pool, (("max_pool2d", *settings),)) for dtype in (torch.float32, torch.bfloat16)}
+    return lambda images: by_type.get(images.dtype, pool)(images.contiguous(memory_format=torch.channels_last))
 
 
 def average(windows: Windows, shape: Shape) -> Kernel:

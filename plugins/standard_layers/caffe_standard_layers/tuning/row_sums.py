@@ -6,15 +6,19 @@ fast sparse-by-dense product that needs no compiler.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from caffe_core import Shape, Target
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Product
 from caffe_standard_layers.tuning.kernels import Kernel
+
+Table = NDArray[Any]
 
 
 def serves(target: Target) -> bool:
@@ -35,12 +39,12 @@ class RowSums:
     starts: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor, factors: Tensor) -> "RowSums":
+    def of(cls, rows: Table, factors: Table) -> "RowSums":
         """A sum along the last axis for each place on the others, which broadcast. Terms of zero are left out."""
-        all_rows, all_factors = np.broadcast_arrays(rows.numpy(), factors.numpy())  # whose masks are the quicker
-        counted = all_factors != 0
+        rows, factors = np.broadcast_arrays(rows, factors.astype(np.float32))
+        counted = factors != 0
         starts = np.concatenate([[0], counted.sum(-1).cumsum()], dtype=np.int32)
-        return cls(*map(torch.from_numpy, (all_rows[counted], all_factors[counted], starts)))
+        return cls(*map(torch.from_numpy, (rows[counted], factors[counted], starts)))
 
     def __call__(self, matrix: Tensor) -> Tensor:
         return torch.embedding_bag(matrix, self.rows, self.starts, False, 0, False, self.factors, True)[0]
@@ -54,7 +58,7 @@ def linear(job: Product, shape: Shape) -> Kernel:
         values = item.flatten()
         (nonzero,) = values.nonzero(as_tuple=True)
         threads = torch.get_num_threads()
-        starts = torch.tensor([len(nonzero) * share // threads for share in range(threads + 1)])
+        starts = nonzero.new_tensor([len(nonzero) * share // threads for share in range(threads + 1)])
         top = RowSums(nonzero, values[nonzero], starts)(by_input).sum(0, keepdim=True)
         return finish(top, bias, activation)
 

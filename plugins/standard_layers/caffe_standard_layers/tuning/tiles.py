@@ -8,15 +8,14 @@ import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from caffe_core import Shape
-from caffe_standard_layers.tuning.row_sums import RowSums
+from caffe_standard_layers.tuning.row_sums import RowSums, Table
 
 # For each side of tile, the points at which polynomials are evaluated, with infinity. A search found these to
 # round the least: those for 6 a third as much as the usual 0, ±1 and ±2.
-POINTS = {
+_POINTS: dict[int, tuple[float, ...]] = {
     4: (0, 1, -1),
     5: (3 / 8, -3 / 8, 5 / 4, -5 / 4),
     6: (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2),
@@ -46,15 +45,14 @@ class Tiling:
 
 
 @cache
-def matrices(side: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
+def matrices(side: int, kernel: int) -> tuple[Table, Table, Table]:
     """The one-dimensional transforms of a tile, a filter and their product, by Toom and Cook's construction."""
 
-    def evaluation(coefficients: int) -> Tensor:
-        finite = [[point**power for power in range(coefficients)] for point in POINTS[side]]
-        return torch.tensor([*finite, [0] * (coefficients - 1) + [1]], dtype=torch.float64)
+    def evaluation(coefficients: int) -> Table:
+        return np.vstack([np.vander(_POINTS[side], coefficients, increasing=True), np.eye(coefficients)[-1]])
 
-    of_tile = torch.linalg.inv(evaluation(side)).T
-    return of_tile.where(of_tile.abs() > 1e-9, 0), evaluation(kernel), evaluation(side - kernel + 1).T.contiguous()
+    of_tile = np.linalg.inv(evaluation(side)).T
+    return np.where(abs(of_tile) > 1e-9, of_tile, 0), evaluation(kernel), evaluation(side - kernel + 1).T
 
 
 @lru_cache(64)
@@ -65,8 +63,8 @@ def into_tiles(tiling: Tiling, shape: Shape, pad: Shape, output: Shape) -> tuple
     )
     pixels, halfway = _numbered(*shape), _numbered(shape[0], len(rows), shape[2], tiling.side)
     return (
-        RowSums.of(pixels[:, rows].mT.unsqueeze(-2), row_factors[:, None]),
-        RowSums.of(halfway[:, :, columns].mT.unsqueeze(-2), column_factors[:, None]),
+        RowSums.of(pixels[:, rows].swapaxes(2, 3)[..., None, :], row_factors[:, None]),
+        RowSums.of(halfway[:, :, columns].swapaxes(3, 4)[..., None, :], column_factors[:, None]),
     )
 
 
@@ -79,21 +77,21 @@ def out_of_tiles(tiling: Tiling, images: int, output: Shape) -> tuple[RowSums, R
     return RowSums.of(tiles[:, :, columns], column_factors[:, None]), RowSums.of(halfway[:, rows], row_factors[:, None])
 
 
-def _inputs_of_tiles(tiling: Tiling, inputs: int, pad: int, outputs: int) -> tuple[Tensor, Tensor]:
+def _inputs_of_tiles(tiling: Tiling, inputs: int, pad: int, outputs: int) -> tuple[Table, Table]:
     """Along an axis, the inputs that each tile covers, and its transform, which leaves out those in the padding."""
-    tiles = torch.arange(tiling.count(outputs))[:, None]
+    tiles = np.arange(tiling.count(outputs))[:, None]
     firsts = tiles // tiling.dilation * tiling.period + tiles % tiling.dilation - pad
-    covered = firsts + tiling.dilation * torch.arange(tiling.side)
-    inside = covered.clamp(0, inputs - 1)
-    return inside, matrices(tiling.side, tiling.kernel)[0].float() * (inside == covered)[:, None]
+    covered = firsts + tiling.dilation * np.arange(tiling.side)
+    inside = covered.clip(0, inputs - 1)
+    return inside, matrices(tiling.side, tiling.kernel)[0] * (inside == covered)[:, None]
 
 
-def _tiles_of_outputs(tiling: Tiling, outputs: int) -> tuple[Tensor, Tensor]:
+def _tiles_of_outputs(tiling: Tiling, outputs: int) -> tuple[Table, Table]:
     """Along an axis, the tile that gives each output, and its row of the transform."""
-    positions = torch.arange(outputs)
+    positions = np.arange(outputs)
     tiles = positions // tiling.period * tiling.dilation + positions % tiling.dilation
-    return tiles, matrices(tiling.side, tiling.kernel)[2].float()[positions % tiling.period // tiling.dilation]
+    return tiles, matrices(tiling.side, tiling.kernel)[2][positions % tiling.period // tiling.dilation]
 
 
-def _numbered(*shape: int) -> Tensor:
-    return torch.arange(math.prod(shape), dtype=torch.int32).view(shape)
+def _numbered(*shape: int) -> Table:
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)

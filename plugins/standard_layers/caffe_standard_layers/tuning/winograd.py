@@ -10,11 +10,12 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from caffe_core import Shape
-from caffe_standard_layers.common.filters import Geometry
+from caffe_standard_layers.common.filters import POINTWISE
 from caffe_standard_layers.tuning import onednn, tiles
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters
@@ -72,7 +73,7 @@ def convolution(tiling: Tiling, job: Filters, shape: Shape) -> Kernel:
         pixels = images.permute(0, 2, 3, 1).contiguous()
         if band >= height and together == count:
             return finish(convolve(pixels, pad_top, height).permute(0, 3, 1, 2), residual, activation)
-        top = torch.empty(count, outputs, height, width, dtype=pixels.dtype, memory_format=torch.channels_last)
+        top = pixels.new_empty(count, height, width, outputs).permute(0, 3, 1, 2)
         for first in range(0, count, together):
             for row in range(0, height, band):
                 items, start = slice(first, first + together), row - pad_top
@@ -100,17 +101,16 @@ class _TransformedFilters(Filters):
     def folded(self) -> tuple[Tensor, Tensor | None]:
         weight, bias = super().folded()
         _, of_filter, of_product = tiles.matrices(self.side, weight.shape[2])
-        transformed = torch.kron(of_filter, of_filter).float() @ weight.flatten(2).flatten(0, 1).T
+        transformed = weight.new_tensor(np.kron(of_filter, of_filter)) @ weight.flatten(2).flatten(0, 1).T
         if bias is not None:
             # The tile that comes out of the last transform as all ones carries the bias through it.
-            ones = torch.linalg.pinv(of_product).sum(1)
-            bias = torch.outer(torch.kron(ones, ones).float(), bias).flatten()
+            ones = np.linalg.pinv(of_product).sum(1)
+            bias = torch.outer(bias.new_tensor(np.kron(ones, ones)), bias).flatten()
         return transformed.view(-1, weight.shape[1], 1, 1), bias
 
 
 def _multiplication(job: Filters, side: int) -> Kernel:
-    pointwise = Geometry((1, 1), (1, 1), (0, 0), (1, 1))
     middle = _TransformedFilters(
-        job.weight, job.bias, job.affine, None, job.target, pointwise, side**2 * job.groups, side
+        job.weight, job.bias, job.affine, None, job.target, POINTWISE, side**2 * job.groups, side
     )
     return BySize(partial(onednn.convolution, middle))
