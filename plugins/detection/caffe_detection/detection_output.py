@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
@@ -44,7 +44,7 @@ class SaveOutput(Params):
 
 
 class DetectionOutputParams(Params):
-    num_classes: PositiveInt = Field(description="The background included.")
+    num_classes: int = Field(gt=0, le=1_000_000, description="The background included.")
     share_location: bool = Field(True, description="All classes have the same offsets.")
     background_label_id: int = Field(0, description="The class that is never reported; -1 for none.")
     nms_param: Suppression = Field(Suppression(), description="How overlapping boxes are thinned out.")
@@ -100,18 +100,19 @@ class DetectionOutput(Layer[DetectionOutputParams]):
 
         order = best(scores, passing if nms.top_k < 0 else min(passing, nms.top_k))
         scores = scores.gather(-1, order)
-        boxes = self._decode(offsets.detach(), priors, order)
+        boxes = self.boxes(offsets.detach(), priors, order)
         most = params.keep_top_k if params.keep_top_k > 0 else None
         kept = suppress(boxes, scores.where(scores > threshold, NO_BOX), nms.nms_threshold, most=most, eta=nms.eta)
         found = item, label, _ = kept.nonzero(as_tuple=True)
         return torch.column_stack([item, self._labels[label], scores[found], boxes[found]])[None, None]
 
-    def _decode(self, offsets: Tensor, priors: Tensor, order: Tensor) -> Tensor:
-        """The boxes of the priors in `order`, which is (images, classes, count)."""
+    def boxes(self, offsets: Tensor, priors: Tensor, order: Tensor) -> Tensor:
+        """Where the offsets move the priors in `order`, which is (images, classes, count). `priors` is (2, P, 4)."""
         params = self.params
-        offsets = offsets.reshape(len(order), priors.shape[1], -1, 4).transpose(1, 2)
+        offsets = offsets.reshape(order.shape[0], priors.shape[1], -1, 4).transpose(1, 2)
         offsets = offsets if params.share_location else offsets.index_select(1, self._labels)
-        offsets, boxes, variances = offsets.take_along_dim(order[..., None], 2), priors[0, order], priors[1, order]
+        offsets = offsets.expand(*order.shape[:2], -1, 4).gather(2, order[..., None].expand(*order.shape, 4))
+        boxes, variances = priors.index_select(1, order.flatten()).view(2, *order.shape, 4)
         if not params.variance_encoded_in_target:
             offsets = offsets * variances
         if params.code_type == "CENTER_SIZE":

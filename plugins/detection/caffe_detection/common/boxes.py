@@ -24,12 +24,20 @@ def moved(boxes: Tensor, offsets: Tensor, edge: float = 0) -> Tensor:
 
 def overlaps(rows: Tensor, columns: Tensor, edge: float = 0) -> Tensor:
     """Intersection over union of every pair: (..., R, 4) and (..., C, 4) give (..., R, C)."""
-    # With each coordinate contiguous, torch can vectorise all that follows.
-    first, second = rows.movedim(-1, 0).contiguous()[..., None], columns.movedim(-1, 0).contiguous()[..., None, :]
-    width, height = (first[2:].minimum(second[2:]) - first[:2].maximum(second[:2])).add_(edge).clamp_(min=0)
-    shared = torch.mul(width, height)
-    areas = sides(rows, edge).prod(-1)[..., None] + sides(columns, edge).prod(-1)[..., None, :]
-    return shared.div_(areas.sub_(shared)).nan_to_num_(0)
+    measured = _measured(rows, edge)
+    lows, highs, areas = (each.unsqueeze(-1) for each in measured)
+    other_lows, other_highs, other_areas = (
+        each.unsqueeze(-2) for each in (measured if columns is rows else _measured(columns, edge))
+    )
+    shared = highs.minimum(other_highs).sub_(lows.maximum(other_lows))
+    shared = torch.mul(*(shared.add_(edge) if edge else shared).relu_())
+    return shared.div_((areas + other_areas).sub_(shared)).nan_to_num_(0)
+
+
+def _measured(boxes: Tensor, edge: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Both corners and the area. With x and y on the first axis, torch can vectorise all that follows."""
+    lows, highs = boxes.movedim(-1, 0).contiguous().chunk(2)
+    return lows, highs, torch.mul(*(highs - lows + edge))
 
 
 def grid(height: int, width: int, device: torch.device) -> Tensor:

@@ -6,6 +6,8 @@ Learning and Inference for Object Detection and Instance Segmentation", 2020).
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -43,17 +45,17 @@ def suppress(
     images, classes, count = scores.shape
     size = math.isqrt((_CPU_PAIRS if scores.is_cpu else _GPU_PAIRS) // max(images * classes, 1))
     size = max(size, _SMALLEST_BLOCK)
-    limits = limit * eta ** torch.arange(count + 1, device=scores.device)
-    limits = limits.maximum(limits.where(limits <= 0.5, 0).max())
     kept = torch.zeros_like(scores, dtype=torch.bool)
-    bar = scores.new_full((images, 1, 1), NO_BOX)
+    bar: Tensor | float = NO_BOX
     for start in range(0, count, size):
-        block = slice(start, start + size)
-        contending = scores[..., block] > bar
+        contending = scores[..., start : start + size] > bar
         if not contending.any():
             break
-        kept[..., block] = _settle(boxes[..., block, :], contending, boxes, kept, limits, edge)
-        if most is not None and most < classes * count:
+        block = boxes[..., start : start + size, :]
+        before = _worst_overlaps(block, boxes, kept, edge) if start else None
+        limits = partial(_falling_limits, limit, eta, kept.sum(-1, keepdim=True)) if eta < 1 else lambda _: limit
+        kept[..., start : start + size] = _settle(contending, overlaps(block, block, edge).tril_(-1), before, limits)
+        if most is not None and int(kept.sum()) >= most:
             leaders = scores.where(kept, NO_BOX).flatten(1)
             chosen = best(leaders, most)
             kept &= torch.zeros_like(kept).flatten(1).scatter_(1, chosen, True).view_as(kept)
@@ -61,17 +63,27 @@ def suppress(
     return kept
 
 
-def _settle(block: Tensor, contending: Tensor, boxes: Tensor, kept: Tensor, limits: Tensor, edge: float) -> Tensor:
-    """Which boxes of the block stay, given those that were kept before it."""
-    ahead = kept.sum(-1, keepdim=True)
-    rivals = kept.byte().argsort(descending=True, stable=True)[..., : max(int(ahead.max()), 1)]
-    with_rivals = overlaps(block, boxes.take_along_dim(rivals[..., None], -2), edge)
-    worst_before = (with_rivals * kept.gather(-1, rivals)[..., None, :]).amax(-1)
-    within = overlaps(block, block, edge).tril_(-1)
+def _worst_overlaps(block: Tensor, boxes: Tensor, kept: Tensor, edge: float) -> Tensor:
+    """The most that each box of the block overlaps any that is kept."""
+    marks, rivals = kept.byte().topk(max(int(kept.sum(-1).max()), 1), sorted=False)
+    chosen = boxes.gather(-2, rivals[..., None].expand(-1, -1, -1, 4))
+    return overlaps(block, chosen, edge).mul_(marks[..., None, :].float()).amax(-1)
+
+
+def _falling_limits(limit: float, eta: float, ahead: Tensor, staying: Tensor) -> Tensor:
+    """Each box's limit, which has fallen once for each that stays before it, until it was 0.5 or less."""
+    most_falls = math.ceil(math.log(0.5 / limit, eta)) if limit > 0.5 else 0
+    return limit * eta ** (ahead + staying.cumsum(-1) - staying.long()).clamp(max=most_falls)
+
+
+def _settle(
+    contending: Tensor, within: Tensor, before: Tensor | None, limits: Callable[[Tensor], Tensor | float]
+) -> Tensor:
+    """Which boxes of a block stay, given how they overlap its better ones, and at worst those kept before it."""
     guess = contending
     while True:
-        worst = (within * guess[..., None, :].to(within.dtype)).amax(-1).maximum(worst_before)
-        staying = contending & (worst <= limits[ahead + guess.cumsum(-1) - guess.long()])
+        worst = (within * guess.float().unsqueeze(-2)).amax(-1)
+        staying = ((worst if before is None else worst.maximum(before)) <= limits(guess)) & contending
         if staying.equal(guess):
             return staying
         guess = staying
