@@ -161,6 +161,11 @@ def test_a_leftover_block_is_ignored_only_if_it_is_a_known_one():
         result("ReLU", None, "leaky_param { }")
 
 
+def test_a_field_of_the_old_format_is_told_its_new_place():
+    with pytest.raises(ParameterError, match=r"net.prototxt:2: .*weight_decay is for the old.*param \{ decay_mult"):
+        result("ReLU", None, "weight_decay: 0")
+
+
 def test_a_python_layer_goes_to_a_class_of_its_name_and_imports_nothing():
     class Twice(Layer):
         def forward(self, bottom):
@@ -168,7 +173,7 @@ def test_a_python_layer_goes_to_a_class_of_its_name_and_imports_nothing():
 
     block = 'python_param { module: "antigravity" layer: "Twice" }'
     assert result("Python", registry_with(Twice), block) == [-2, 18]
-    with pytest.raises(CaffeError):
+    with pytest.raises(CaffeError, match="runs the module that it names, so it must be allowed"):
         result("Python", Registry(), block)
     assert "antigravity" not in sys.modules
 

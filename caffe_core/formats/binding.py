@@ -1,5 +1,6 @@
 """From a `Message` to a validated pydantic model, with every mistake placed on its line."""
 
+import re
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -118,7 +119,7 @@ def _slot(annotation: Any, marks: list[Any], repeated: bool = False) -> Slot:
 
 
 def _explain(detail: ErrorDetails, block: Place, lines: Mapping[str, list[int]], label: str) -> ParameterError:
-    reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    reason = re.sub(r"^\w+ should", "must", detail["msg"].removeprefix("Value error, "))
     if not detail["loc"]:
         return ParameterError(reason, block)
     name, *within = detail["loc"]

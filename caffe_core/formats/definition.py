@@ -60,7 +60,7 @@ class InlineBlob(Params):
 class LayerFields(Params):
     # Factories, since pydantic would deep-copy a default of [] for each layer.
     name: str = ""
-    type: str = Field(min_length=1)
+    type: str = ""
     bottom: list[str] = Field(default_factory=list)
     top: list[str] = Field(default_factory=list)
     phase: PhaseName | None = None
@@ -130,5 +130,7 @@ def _read_layer(entry: Entry) -> LayerDefinition:
     if not isinstance(message := entry.value, Message):
         raise ParameterError("layer is a block; write layer { ... }")
     fields = bind(LayerFields, message.only(_LAYER_FIELDS))
+    if not fields.type:
+        raise ParameterError('the layer has no type; add one, as in type: "ReLU"')
     place = Place(message.file, message.line, fields.name)
     return LayerDefinition(fields, message, message.without(_NOT_FOR_THE_TYPE), place)

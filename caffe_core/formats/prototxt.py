@@ -51,7 +51,10 @@ _LAYERS = ("layer", "layers")
 _CLOSERS = {"{": "}", "<": ">"}
 _HINTS = {
     r"[“”‘’„]": "use straight quotes around a string",  # noqa: RUF001
-    r"/": "a comment starts with #",
+    r"/[/*]": "a comment starts with #",
+    r"[/*%]": "a value is one plain number, with no arithmetic",
+    r"\+": "write the number without a plus sign",
+    r"<{7}": "a merge conflict was left in the file",
     r"=": "a field is written as name: value",
     r"[\udc80-\udcff]": "save the file as UTF-8",
 }
@@ -196,8 +199,12 @@ class _Parser:
         token = self.token()
         if token in ('"', "'"):
             return self.error("a string has no closing quote on its line")
-        hint = hint or next((hint for pattern, hint in _HINTS.items() if re.match(pattern, token)), "")
-        found = quote(token) if token else "the end of the file"
+        ahead = self.text[self.offset : self.offset + 10]
+        hint = hint or next((hint for pattern, hint in _HINTS.items() if re.match(pattern, ahead)), "")
+        if re.match(QUOTED, token):
+            found = f"the string {quote(token[1:-1])}"
+        else:
+            found = quote(token) if token else "the end of the file"
         return self.error(f"expected {expected}, found {found}" + (f"; {hint}" if hint else ""))
 
     def error(self, fact: str, line: int | None = None) -> FileError:

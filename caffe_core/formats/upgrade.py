@@ -19,7 +19,7 @@ _CURRENT_TYPES = {
     "images": "ImageData",
     "softmaxloss": "SoftmaxWithLoss",
 }
-_V1_PARAM_LISTS = {
+V1_PARAM_LISTS = {
     "param": "name",
     "blob_share_mode": "share_mode",
     "blobs_lr": "lr_mult",
@@ -124,7 +124,7 @@ def _absorb_padding(layer: Message, padding: Message) -> Message:
 def _v1_to_current(layer: Message) -> Message:
     entries: list[Entry] = []
     moved: list[Entry] = []
-    for entry in layer.without({*_V1_PARAM_LISTS, "transform_param"}).entries:
+    for entry in layer.without({*V1_PARAM_LISTS, "transform_param"}).entries:
         if entry.name == "type":
             entry = entry._replace(value=Quoted(_current_type(layer)))
         elif entry.name in _TRANSFORMING_BLOCKS and isinstance(entry.value, Message):
@@ -135,7 +135,7 @@ def _v1_to_current(layer: Message) -> Message:
     kept = [entry for block in _blocks(layer, "transform_param") for entry in block.without(overridden).entries]
     if kept or moved:
         entries.append(_block("transform_param", layer.holding([*kept, *moved])))
-    columns = [[entry._replace(name=new) for entry in layer.all(old)] for old, new in _V1_PARAM_LISTS.items()]
+    columns = [[entry._replace(name=new) for entry in layer.all(old)] for old, new in V1_PARAM_LISTS.items()]
     entries += [_block("param", layer.holding(filter(None, row))) for row in zip_longest(*columns)]
     return layer.holding(entries)
 

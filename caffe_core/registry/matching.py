@@ -1,5 +1,6 @@
 """Picks the class for a layer among those that offer its type, since forks gave one name to different layers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from sys import maxsize
@@ -19,6 +20,7 @@ from caffe_core.errors import (
 from caffe_core.formats.binding import bind, unknown_field
 from caffe_core.formats.definition import LayerDefinition, LayerFields
 from caffe_core.formats.message import Entry, Message
+from caffe_core.formats.upgrade import V1_PARAM_LISTS
 from caffe_core.layer import LayerClass
 from caffe_core.params import Blocks, Params
 from caffe_core.registry import catalogue
@@ -134,11 +136,16 @@ def _match(layer: LayerDefinition, layer_class: LayerClass) -> Match:
     unread = layer.blocks.without(blocks).entries
     for entry in unread:
         if entry.name not in catalogue.known_blocks():
-            known = {**dict.fromkeys(LayerFields.model_fields), **blocks}
-            problems.note(unknown_field(entry.name, known).at(layer.blocks.place_of(entry)), layer.place)
+            problems.note(_unknown(entry.name, blocks).at(layer.blocks.place_of(entry)), layer.place)
     with problems.at(layer.place):
         params = _bind_params(layer_class.params_type, layer.blocks.only(blocks))
     return Match(layer_class, params, problems, arity_fits, len(unread))
+
+
+def _unknown(name: str, blocks: Mapping[str, object]) -> ParameterError:
+    if name in V1_PARAM_LISTS:
+        return ParameterError(f'{name} is for the old "layers" blocks; write param {{ {V1_PARAM_LISTS[name]}: ... }}')
+    return unknown_field(name, {**dict.fromkeys(LayerFields.model_fields), **blocks})
 
 
 def _bind_params(model: type[Params], present: Message) -> Params:

@@ -41,6 +41,8 @@ def _explain(names: Sequence[str], keys: Set[str], registry: Registry) -> tuple[
             if is_installed(package.distribution):
                 fact += ", whose installed version lacks it"
             return fact, package.distribution
+    if name_key(names[-1]) == "python":
+        return 'type "Python" runs the module that it names, so it must be allowed, as `import caffe` does', None
     ours = (name for package in catalogue.packages().values() for name in package.types)
     hint = did_you_mean(names[-1], [*registry.layer_types(), *ours])
     return f"unknown type {quote(names[-1])}{hint or '; install or write a plugin that provides it'}", None
