@@ -7,8 +7,8 @@ import numpy as np
 
 import caffe
 
-prototxt, weights, inputs_file, outputs_file = sys.argv[1:]
-net, inputs = caffe.Net(prototxt, caffe.TEST, weights=weights), dict(np.load(inputs_file))
+prototxt, weights, inputs_file, outputs_file, phase = sys.argv[1:]
+net, inputs = caffe.Net(prototxt, getattr(caffe, phase), weights=weights), dict(np.load(inputs_file))
 for name, array in inputs.items():
     net.blobs[name].reshape(*array.shape)
 np.savez(outputs_file, **net.forward(**inputs))
@@ -16,5 +16,9 @@ print("ready", flush=True)
 for line in sys.stdin:
     start = time.perf_counter()
     for _ in range(int(line)):
-        net.forward(**inputs)
+        tops = net.forward(**inputs)
+        if phase == "TRAIN":
+            for name, top in tops.items():
+                net.blobs[name].diff[...] = top
+            net.backward()
     print(time.perf_counter() - start, flush=True)

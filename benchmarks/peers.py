@@ -49,8 +49,10 @@ def bvlc_environment(threads: int) -> dict[str, str]:
 
 
 @contextmanager
-def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> Iterator[Peer | None]:
-    """`launcher` runs a command in an environment that has BVLC Caffe."""
+def bvlc_caffe(
+    model: Model, inputs: Arrays, threads: int, launcher: Path, training: bool = False
+) -> Iterator[Peer | None]:
+    """`launcher` runs a command in an environment that has BVLC Caffe. In `training` a call goes back too."""
     if not launcher.exists():
         yield None
         return
@@ -59,7 +61,7 @@ def bvlc_caffe(model: Model, inputs: Arrays, threads: int, launcher: Path) -> It
         np.savez(fed, allow_pickle=False, **inputs)
         script = Path(__file__).with_name("bvlc_worker.py")
         with subprocess.Popen(
-            [launcher, "python", script, model.prototxt, model.weights, fed, results],
+            [launcher, "python", script, model.prototxt, model.weights, fed, results, "TRAIN" if training else "TEST"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

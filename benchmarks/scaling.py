@@ -81,7 +81,7 @@ def measure(form: str, count: int) -> dict[str, float]:
         return {
             "load": seconds(lambda: nets.append(caffe_core.Net(prototxt))),
             "plan and pass": seconds(lambda: nets[0].forward(x0=torch.ones(SHAPE))),
-            "pass": seconds(lambda: nets[0].forward(x0=torch.ones(SHAPE))),
+            "pass": min(seconds(lambda: nets[0].forward(x0=torch.ones(SHAPE))) for _ in range(2)),
             "backward": seconds(
                 lambda: nets[0].backward(**{name: nets[0].blobs[name].data for name in nets[0].outputs})
             ),

@@ -39,6 +39,8 @@ class Eltwise(Layer[EltwiseParams]):
         if self.params.operation == "PROD":
             return reduce(torch.mul, bottoms)
         if self.params.operation == "MAX":
+            if not any(bottom.requires_grad for bottom in bottoms):
+                return reduce(torch.maximum, bottoms)
             # In a tie Caffe gives the whole gradient to the second bottom, where torch.maximum would halve it.
             return reduce(lambda top, other: torch.where(other > top, other, top), (first, *rest), second)
         factors = self.params.coeff or [1] * len(bottoms)

@@ -14,7 +14,7 @@ class Threshold(Elementwise[ThresholdParams]):
     """1 where `x > threshold`, otherwise 0. It passes no gradient."""
 
     def forward(self, bottom: Tensor) -> Tensor:
-        return (bottom > self.params.threshold).to(bottom.dtype)
+        return bottom.detach().clone().gt_(self.params.threshold)  # as floats, torch vectorises it
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from caffe_core import Activation, ChannelAffine, Pass, Plan, Shape, Stage, Target
+from caffe_core import Activation, ChannelAffine, Pass, Plan, Stage
 from caffe_standard_layers.common.filters import POINTWISE
 from caffe_standard_layers.tuning import onednn
 from caffe_standard_layers.tuning.epilogue import find_epilogue, finish
@@ -21,18 +21,14 @@ def _merge_affines(plan: Plan) -> None:
         if isinstance(first := plan.trait(step), ChannelAffine):
             epilogue = find_epilogue(plan, step, sums=False)
             affine = first.then(epilogue.affine or ChannelAffine())
-            run = _kernel(affine, epilogue.activation, plan.shapes[step.outputs[0]], plan.target)
-            plan.fuse(epilogue.steps, run, epilogue.inputs, accepts_half=isinstance(run, BySize))
-
-
-def _kernel(affine: ChannelAffine, activation: Activation | None, shape: Shape, target: Target) -> Kernel:
-    scale, shift = (_lined_up(each, len(shape), target.device) for each in (affine.scale, affine.shift))
-    plain = partial(_apply, scale, shift, activation)
-    if len(shape) != 4 or scale.numel() < _FEWEST_CHANNELS or not onednn.serves(target):
-        return plain
-    # As a depthwise filter it takes one pass over the images in place of three.
-    job = Filters(torch.ones_like(scale)[..., None], None, affine, activation, target, POINTWISE, len(scale))
-    return BySize(lambda size: plain if 0 in size else onednn.convolution(job, size))
+            shape, target = plan.shapes[step.outputs[0]], plan.target
+            scale, shift = (_lined_up(each, len(shape), target.device) for each in (affine.scale, affine.shift))
+            run = partial(_apply, scale, shift, epilogue.activation)
+            if is_filter := len(shape) == 4 and scale.numel() >= _FEWEST_CHANNELS and onednn.serves(target):
+                ones = torch.ones_like(scale)[..., None]
+                job = Filters(ones, None, affine, epilogue.activation, target, POINTWISE, len(ones))
+                run = partial(_filter, BySize(partial(onednn.convolution, job)), run)
+            plan.fuse(epilogue.steps, run, epilogue.inputs, accepts_half=is_filter)
 
 
 def _lined_up(values: Tensor | float, rank: int, device: torch.device) -> Tensor:
@@ -42,6 +38,11 @@ def _lined_up(values: Tensor | float, rank: int, device: torch.device) -> Tensor
 
 def _apply(scale: Tensor, shift: Tensor, activation: Activation | None, bottom: Tensor) -> Tensor:
     return finish((bottom * scale).add_(shift), None, activation)
+
+
+def _filter(depthwise: Kernel, plain: Kernel, images: Tensor) -> Tensor:
+    """With channels last, a depthwise filter takes one pass over the images in place of three."""
+    return depthwise(images) if images.stride(1) == 1 and images.numel() else plain(images)
 
 
 MERGE_AFFINES = Pass(_merge_affines, Stage.LOWER)
