@@ -38,7 +38,7 @@ def search_megabytes(arguments: argparse.Namespace, queries: int) -> float:
     index.add(random_codes(arguments.rows, arguments.bits, 0))
     Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # forgets the peak so far
     before = peak()
-    index.search(random_codes(queries, arguments.bits, 1), K)
+    index.search(random_codes(queries, arguments.bits, 1), arguments.k)
     return peak() - before
 
 
@@ -53,9 +53,9 @@ def speed(arguments: argparse.Namespace) -> None:
     print_header("Queries", "faiss, ms", "HashIndex, ms", "HashIndex, MB")
     for count in arguments.queries:
         queries = random_codes(count, arguments.bits, 1)
-        searches = {"ours": partial(index.search, queries, K)}
+        searches = {"ours": partial(index.search, queries, arguments.k)}
         if peer:
-            searches["faiss"] = partial(peer.search, np.packbits(queries, axis=1), K)
+            searches["faiss"] = partial(peer.search, np.packbits(queries, axis=1), arguments.k)
             np.testing.assert_array_equal(searches["ours"]()[0], searches["faiss"]()[0])
         times = race({name: timer(search) for name, search in searches.items()}, rounds=7)
         with multiprocessing.get_context("spawn").Pool(1) as fresh:
@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--bits", type=int, default=64)
     parser.add_argument("--queries", type=int, nargs="+", default=[1, 16, 256])
+    parser.add_argument("-k", type=int, default=K, help="how many to find for each query, when timing")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="the four .gz files")
     arguments = parser.parse_args()

@@ -13,7 +13,7 @@ WORD = 64
 
 def pack(codes: Tensor) -> Tensor:
     """Booleans (rows, bits) as int64 (rows, words). A code's bytes are those of `numpy.packbits`, then zeros."""
-    if _numpy_serves(codes):
+    if numpy_serves(codes):
         return as_words(torch.from_numpy(np.packbits(codes.numpy(), axis=1)))
     octets = functional.pad(codes, (0, -codes.shape[1] % 8)).unflatten(1, (-1, 8))
     return as_words((octets.byte() << _shifts(codes.device)).sum(2, dtype=torch.uint8))
@@ -29,7 +29,7 @@ def as_words(octets: Tensor) -> Tensor:
 def unpack(words: Tensor) -> Tensor:
     """Zeros and ones as int8 (rows, 64 · words)."""
     octets = words.view(torch.uint8)
-    if _numpy_serves(words):
+    if numpy_serves(words):
         return torch.from_numpy(np.unpackbits(octets.numpy(), axis=1)).view(torch.int8)
     return (octets[..., None] >> _shifts(words.device) & 1).flatten(1).view(torch.int8)
 
@@ -44,7 +44,7 @@ def differing(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _count_differing(first: Tensor, second: Tensor) -> Tensor:
-    if _numpy_serves(first):
+    if numpy_serves(first):
         return torch.from_numpy(np.bitwise_count((first.numpy() ^ second.numpy()).view(np.uint64)))
     x = first ^ second
     x = x - (x >> 1 & 0x5555555555555555)
@@ -57,5 +57,5 @@ def _shifts(device: torch.device) -> Tensor:
     return torch.arange(7, -1, -1, dtype=torch.uint8, device=device)
 
 
-def _numpy_serves(tensor: Tensor) -> bool:
+def numpy_serves(tensor: Tensor) -> bool:
     return tensor.is_cpu

@@ -20,6 +20,10 @@ Scorer = Callable[[Tensor], Tensor]
 _MOST_QUERIES = 256
 _MOST_ROWS = 1 << 20
 _FEWEST_QUERIES_FOR_A_PRODUCT = 24
+_MOST_PAIRS_WITHOUT_GROUPS = 1 << 16
+_SMALLEST_GROUP = 4
+_ROW_BITS = 36  # a key is a distance with a row in its low bits, and so sorts by both
+_ROW = (1 << _ROW_BITS) - 1
 
 
 def nearest(codes: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -27,34 +31,51 @@ def nearest(codes: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     rows = min(len(codes), _MOST_ROWS)
     if not rows or not len(queries):
         return queries.new_empty(len(queries), k), queries.new_empty(len(queries), k)
-    # Near this size, ranking the groups and looking again at k of them cost the same.
-    group = 1 << (rows // k).bit_length() // 2
-    values_per_query = rows // group + k * group * codes.shape[1]
-    batch = max(1, min(_MOST_QUERIES, 2 * _block_size(codes) // values_per_query))
+    group = _group_size(rows, len(queries), k * codes.shape[1])
+    fitting = _block_size(codes) / (rows // group + k * group * codes.shape[1])
+    # Up to a point, it is worth leaving the cache to have enough queries for a product.
+    batch = int(max(1, min(_MOST_QUERIES, 2 * fitting), min(_MOST_QUERIES // 4, 16 * fitting) if group > 1 else 0))
     keys = queries.new_empty(len(queries), k)
-    for some, their_keys in zip(queries.split(batch), keys.split(batch), strict=True):
-        their_keys.copy_(_nearest_keys(codes, some, k, group))
-    return keys // len(codes), keys % len(codes)
+    for first in range(0, len(queries), batch):
+        spans = [
+            _nearest_keys(codes[start : start + _MOST_ROWS], queries[first : first + batch], k, group).add_(start)
+            for start in range(0, len(codes), _MOST_ROWS)
+        ]
+        keys[first : first + batch] = _least(torch.cat(spans, dim=1), k) if spans[1:] else spans[0]
+    return keys >> _ROW_BITS, keys & _ROW
+
+
+def _group_size(rows: int, queries: int, words_found: int) -> int:
+    """Near this size, ranking the groups and looking again at k of them cost the same. 1 if neither would pay."""
+    size = 1 << (rows // words_found).bit_length() // 2
+    return size if size >= _SMALLEST_GROUP and rows * queries > _MOST_PAIRS_WITHOUT_GROUPS else 1
 
 
 def _nearest_keys(codes: Tensor, queries: Tensor, k: int, group: int) -> Tensor:
-    """A key is `distance * len(codes) + row`, which sorts by both."""
-    best = queries.new_empty(len(queries), 0)
-    for start in range(0, len(codes), _MOST_ROWS):
-        span = codes[start : start + _MOST_ROWS]
-        minima = _group_minima(span, queries, group).T.to(torch.int64, memory_format=torch.contiguous_format)
-        count = minima.shape[1]
-        groups = _least(minima.mul_(count).add_(torch.arange(count, device=codes.device)), k) % count
-        rows = (groups[..., None] * group + torch.arange(start, start + group, device=codes.device)).flatten(1)
-        candidates = codes.index_select(0, rows.flatten().clamp(max=len(codes) - 1)).unflatten(0, rows.shape)
-        keys = rows.add(bits.differing(candidates, queries[:, None]), alpha=len(codes))
-        keys.masked_fill_(rows >= len(codes), torch.iinfo(keys.dtype).max)
-        best = _least(torch.cat([best, keys], dim=1), k)
-    return best
+    if group == 1:
+        return _least(_keys(bits.differing(codes[None], queries[:, None])), k)
+    groups = _least(_keys(_group_minima(codes, queries, group).T), k) & _ROW
+    rows = (groups[..., None] * group + torch.arange(group, device=codes.device)).flatten(1)
+    candidates = codes.index_select(0, rows.flatten().clamp(max=len(codes) - 1)).unflatten(0, rows.shape)
+    keys = rows.add(bits.differing(candidates, queries[:, None]), alpha=1 << _ROW_BITS)
+    return _least(keys.masked_fill_(rows >= len(codes), torch.iinfo(keys.dtype).max), min(k, len(codes)))
+
+
+def _keys(distances: Tensor) -> Tensor:
+    """From (queries, rows)."""
+    keys = distances.to(torch.int64, memory_format=torch.contiguous_format)
+    return torch.add(torch.arange(keys.shape[1], device=keys.device), keys, alpha=1 << _ROW_BITS, out=keys)
 
 
 def _least(keys: Tensor, k: int) -> Tensor:
-    return keys.topk(min(k, keys.shape[1]), largest=False).values
+    """The first k of each row, sorted. It may reorder `keys`."""
+    k = min(k, keys.shape[1])
+    if not bits.numpy_serves(keys):
+        return keys.topk(k, largest=False).values
+    # NumPy selects and sorts with vector instructions, several times as fast.
+    keys.numpy().partition(k - 1)
+    keys.numpy()[:, :k].sort()
+    return keys[:, :k]
 
 
 def _group_minima(codes: Tensor, queries: Tensor, group: int) -> Tensor:

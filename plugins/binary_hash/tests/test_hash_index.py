@@ -41,12 +41,20 @@ def index():
     return index
 
 
+@pytest.fixture(params=["in groups", "row by row"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setattr(hamming, "_MOST_PAIRS_WITHOUT_GROUPS", 0 if request.param == "in groups" else 1 << 30)
+    monkeypatch.setattr(hamming, "_SMALLEST_GROUP", 2)
+
+
+@pytest.mark.usefixtures("_either_way")
 @settings(max_examples=150)
 @given(st.integers(0, 400), st.integers(1, 200), st.integers(0, 40), st.integers(1, 450), st.sampled_from([0.02, 0.5]))
 def test_search_agrees_with_brute_force(rows, width, queries, k, ones):
     assert_exact(random_codes(rows, width, 0, ones), random_codes(queries, width, 1, ones), k)
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("queries", [1, 70])
 @pytest.mark.parametrize("width", [1, 7, 48, 64, 65, 256, 2100])
 def test_search_is_exact_across_blocks_at_any_width(width, queries, device, monkeypatch):
@@ -57,14 +65,20 @@ def test_search_is_exact_across_blocks_at_any_width(width, queries, device, monk
     assert_exact(codes, np.concatenate([~codes[:1], random_codes(queries - 1, width, 1)]), 5, device)
 
 
-@pytest.mark.parametrize("queries", [2, 40])
-def test_the_arithmetic_for_other_devices_gives_what_numpy_does(queries, monkeypatch):
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(("queries", "k"), [(2, 301), (2, 3), (40, 3)])
+def test_the_arithmetic_for_other_devices_gives_what_numpy_does(queries, k, monkeypatch):
     codes = np.concatenate([random_codes(300, 139), np.ones((1, 139), bool)])
     by_numpy = bits.pack(torch.from_numpy(codes))
-    monkeypatch.setattr(bits, "_numpy_serves", lambda tensor: False)
+    monkeypatch.setattr(bits, "numpy_serves", lambda tensor: False)
 
     assert torch.equal(bits.pack(torch.from_numpy(codes)), by_numpy)
-    assert_exact(codes, np.concatenate([random_codes(queries, 139, 1), np.zeros((1, 139), bool)]), 301)
+    assert_exact(codes, np.concatenate([random_codes(queries, 139, 1), np.zeros((1, 139), bool)]), k)
+
+
+@pytest.mark.parametrize(("queries", "k"), [(3, 1000), (30, 10)])
+def test_a_search_of_many_rows_is_exact(queries, k, device):
+    assert_exact(random_codes(30_001, 13), random_codes(queries, 13, 1), k, device)
 
 
 def test_a_pool_is_ranked_by_features_and_a_tie_goes_to_the_lower_row(device):
