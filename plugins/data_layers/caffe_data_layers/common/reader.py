@@ -163,9 +163,8 @@ class Reader(Layer[P]):
 
 def _class_labels(tops: Sequence[Floats]) -> list[int]:
     """The second top, if it holds one whole number for each item."""
-    if len(tops) < 2 or tops[1].size != len(tops[1]) or not (abs(tops[1]) < 2**31).all() or (tops[1] % 1).any():
-        return []
-    return list(map(int, tops[1].ravel().tolist()))
+    labels = tops[1].ravel().tolist() if tops[1:] and tops[1].size == len(tops[1]) else []
+    return list(map(int, labels)) if all(label.is_integer() and abs(label) < 2**31 for label in labels) else []
 
 
 class _Ahead:

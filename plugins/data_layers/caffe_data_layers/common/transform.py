@@ -63,15 +63,16 @@ class Transform:
         shapes = set(map(self._cropped, sizes))
         if len(shapes) > 1:
             raise ShapeError(f"one batch holds images of shapes {min(sizes)} and {max(sizes)}; resize or crop them")
+        batch = np.empty((len(images), *shapes.pop()), np.float32)
         if params.crop_size or params.mirror:
-            batch = np.empty((len(images), *shapes.pop()), np.float32)
             for image, (down, across, flip), item in zip(images, draws.tolist(), batch, strict=True):
                 window = np.s_[:, self._span(image.shape[1], down), self._span(image.shape[2], across)]
                 mean = self._mean if params.mean_file is None else self._mean[window]
                 np.subtract(image[window], mean, out=item[:, :, ::-1] if params.mirror and flip < 0.5 else item)
         else:
-            batch = np.array(images).astype(np.float32, copy=False)
-            batch -= self._mean
+            batch[:] = images
+            if params.mean_file is not None or params.mean_value:
+                batch -= self._mean
         if params.scale != 1:
             batch *= np.float32(params.scale)
         return batch
