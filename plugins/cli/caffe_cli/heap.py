@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a pass's freed blobs back to the kernel, and faulting them in again takes a quarter of the next."""
+    """glibc may hand a pass's freed blobs back to the kernel. Faulting them in again can take a fifth of the next."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)

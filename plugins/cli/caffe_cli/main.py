@@ -1,5 +1,6 @@
 """Gathers the subcommands of every installed plugin, and prints refusals without a traceback."""
 
+import io
 import re
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from caffe_core import CaffeError, FileError, Place, Registry
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name need not fit the terminal's encoding
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback(help="Runs Caffe models on PyTorch.")(lambda: None)
     commands, broken = Registry().commands()

@@ -1,9 +1,11 @@
 """`check`, `summary`, `draw`, `layers` and `time`."""
 
+import io
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -73,6 +75,13 @@ def test_summary_cuts_a_long_list_of_tops_short(caffe):
 
 def test_names_stay_text_in_a_table(caffe):
     assert r"<b>[red]&amp;\N\x1b[0m</b>" in caffe("summary", write(feed(AWKWARD, 1))).out
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(caffe):
+    Path("net.prototxt").write_text(feed("café", 1), encoding="utf-8")
+    with redirect_stdout(io.TextIOWrapper(printed := io.BytesIO(), "ascii", write_through=True)):
+        assert caffe("summary", "net.prototxt").status == 0
+        assert rb"caf\xe9" in printed.getvalue()
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
