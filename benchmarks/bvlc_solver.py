@@ -6,5 +6,6 @@ import timeit
 import caffe
 
 solver = caffe.get_solver(sys.argv[1])
+print("ready", flush=True)
 for line in sys.stdin:
     print(timeit.timeit(lambda: solver.step(1), number=int(line)), flush=True)

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -49,32 +49,42 @@ def bvlc_environment(threads: int) -> dict[str, str]:
 
 
 @contextmanager
-def bvlc_caffe(
-    model: Model, inputs: Arrays, threads: int, launcher: Path, training: bool = False
-) -> Iterator[Peer | None]:
-    """`launcher` runs a command in an environment that has BVLC Caffe. In `training` a call goes back too."""
+def bvlc_worker(script: str, arguments: Iterable[str | Path], threads: int, launcher: Path) -> Iterator[Timer | None]:
+    """Runs a script that says when it is ready, and then times what each line of its input asks for.
+
+    `launcher` runs a command in an environment that has BVLC Caffe.
+    """
     if not launcher.exists():
         yield None
         return
+    with subprocess.Popen(
+        [launcher, "python", Path(__file__).with_name(script), *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=bvlc_environment(threads),
+        text=True,
+    ) as worker:
+
+        def run(times: int) -> float:
+            print(times, file=worker.stdin, flush=True)
+            return float(next(lines))
+
+        lines = iter(worker.stdout or ())
+        yield run if next(lines, None) else None
+
+
+@contextmanager
+def bvlc_caffe(
+    model: Model, inputs: Arrays, threads: int, launcher: Path, training: bool = False
+) -> Iterator[Peer | None]:
+    """In `training` a call goes back too."""
     with tempfile.TemporaryDirectory() as scratch:
         fed, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
         np.savez(fed, allow_pickle=False, **inputs)
-        script = Path(__file__).with_name("bvlc_worker.py")
-        with subprocess.Popen(
-            [launcher, "python", script, model.prototxt, model.weights, fed, results, "TRAIN" if training else "TEST"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=bvlc_environment(threads),
-            text=True,
-        ) as worker:
-
-            def run(times: int) -> float:
-                print(times, file=worker.stdin, flush=True)
-                return float(next(lines))
-
-            lines = iter(worker.stdout or ())
-            yield Peer(run, [array for _, array in sorted(np.load(results).items())]) if next(lines, None) else None
+        arguments = model.prototxt, model.weights, fed, results, "TRAIN" if training else "TEST"
+        with bvlc_worker("bvlc_worker.py", arguments, threads, launcher) as run:
+            yield Peer(run, [array for _, array in sorted(np.load(results).items())]) if run else None
 
 
 def onnx_runtime(exported: Path, inputs: Arrays, threads: int, int8: bool = False) -> Peer:

@@ -3,10 +3,7 @@
 import argparse
 import os
 import re
-import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -16,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.peers import bvlc_environment
+from benchmarks.peers import bvlc_worker
 from benchmarks.timing import Timer, print_header, print_row, race, timer
 from benchmarks.training_nets import NETS, TrainingNet
 from benchmarks.zoo import SHARED
@@ -58,23 +55,6 @@ def by_hand(net: TrainingNet, images: Tensor, labels: Tensor, device: torch.devi
     return timer(step, torch.get_device_module(device).synchronize)
 
 
-@contextmanager
-def bvlc_caffe(solver: Path, threads: int, launcher: Path) -> Iterator[Timer | None]:
-    if not launcher.exists():
-        yield None
-        return
-    command: list[str | Path] = [launcher, "python", Path(__file__).with_name("bvlc_solver.py"), solver]
-    settings = bvlc_environment(threads)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=settings, text=True) as worker:
-        answers = iter(worker.stdout or ())
-
-        def steps(count: int) -> float:
-            print(count, file=worker.stdin, flush=True)
-            return float(next(answers))
-
-        yield steps
-
-
 def sample(net: TrainingNet) -> tuple[Tensor, Tensor]:
     random, rows = np.random.default_rng(0), 32 * net.batch
     images = random.integers(256, size=(rows, *net.image), dtype=np.uint8)
@@ -87,7 +67,8 @@ def compare(name: str, arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = write_solver(net, Path(scratch), images, labels)
         ours = timer(Solver(path, device=device).step, torch.get_device_module(device).synchronize)
-        with bvlc_caffe(path, arguments.threads, arguments.shared / "tools/reference-caffe") as bvlc:
+        launcher = arguments.shared / "tools/reference-caffe"
+        with bvlc_worker("bvlc_solver.py", [path], arguments.threads, launcher) as bvlc:
             timers = {"ours": ours, "hand": by_hand(net, images, labels, device)} | ({"bvlc": bvlc} if bvlc else {})
             speeds = {name: 1000 / ms for name, ms in race(timers, arguments.rounds, 0.5).items()}
     lead = speeds["ours"] / speeds["bvlc"] if bvlc else "-"
