@@ -20,10 +20,7 @@ def detection_output(
     labels = torch.tensor([label for label in range(params.num_classes) if label != params.background_label_id])
     scores = scores.reshape(batch, -1, params.num_classes).mT.index_select(1, labels)
     scores, order = _best(scores, nms.top_k)
-    offsets = offsets.reshape(batch, -1, 1 if params.share_location else params.num_classes, 4).transpose(1, 2)
-    offsets = offsets if params.share_location else offsets.index_select(1, labels)
-    boxes = _decode(params, offsets, *priors[0].reshape(2, -1, 4)).expand(-1, len(labels), -1, -1)
-    boxes = boxes.gather(2, order[..., None].expand(-1, -1, -1, 4))
+    boxes = layer.boxes(offsets, priors[0].reshape(2, -1, 4), order)
 
     threshold = _NO_BOX if params.confidence_threshold is None else params.confidence_threshold
     kept = _suppress(boxes.flatten(0, 1), scores.flatten(0, 1), nms.nms_threshold, threshold).reshape(batch, -1)
@@ -37,17 +34,6 @@ def detection_output(
     rows = torch.cat([torch.cat([facts, boxes], -1).reshape(-1, 7), functional.pad(items[:, None], (0, 6), value=-1)])
     shown = torch.cat([kept.flatten(), (1 - kept.max()).expand(batch)])
     return rows.index_select(0, shown.nonzero()[:, 0])[None, None]
-
-
-def _decode(params: Any, offsets: Tensor, priors: Tensor, variances: Tensor) -> Tensor:
-    offsets = offsets if params.variance_encoded_in_target else offsets * variances
-    sides = priors[:, 2:] - priors[:, :2]
-    if params.code_type == "CENTER_SIZE":
-        centres, halves = offsets[..., :2] * sides + (priors[:, :2] + sides / 2), offsets[..., 2:].exp() * sides / 2
-        boxes = torch.cat([centres - halves, centres + halves], -1)
-    else:
-        boxes = priors + (offsets if params.code_type == "CORNER" else offsets * sides.repeat(1, 2))
-    return boxes.clamp(0, 1) if params.clip else boxes
 
 
 def _best(scores: Tensor, most: int) -> tuple[Tensor, Tensor]:
