@@ -84,6 +84,8 @@ class Layer(Generic[P]):
     """`forward` draws from torch's generator."""
     mixes_items: bool = False
     """An item's result depends on the rest of its batch, so tools must not batch unrelated items."""
+    itemwise: bool = False
+    """Some items of each bottom, along axis 0, give those items of each top, so a large batch may be run in slices."""
     data_dependent: bool = False
     """The tops' shapes depend on the data. `reshape` then gives typical ones."""
     accepts_half: bool = False
@@ -102,6 +104,7 @@ class Layer(Generic[P]):
             cls.trait = Layer.trait  # type: ignore[method-assign]
         if "forward" in vars(cls):
             cls.state_is_in_weights = vars(cls).get("state_is_in_weights", False)
+            cls.itemwise = vars(cls).get("itemwise", False)
 
     def __init__(self, params: P | None = None, context: Context | None = None) -> None:
         self.params: P = self.params_type() if params is None else params  # type: ignore[assignment]

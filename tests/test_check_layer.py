@@ -34,6 +34,7 @@ FAULTS = {
     "in argument 0 of forward": {"forward": lambda layer, x: x * x.detach()},
     "in argument 1 of forward": {"forward": lambda layer, x, w: x * w.detach(), "weights": one_weight},
     "trait": {"forward": lambda layer, x: x * 2, "trait": lambda layer, rank: ChannelAffine(3.0)},
+    "two slices": {"forward": lambda layer, x: x - x.mean(0), "itemwise": True},
     "bf16": {"forward": lambda layer, x: x + 1000 - 1000, "accepts_half": True},
     "reads no value": {"forward": lambda layer, x: x if x.sum() > 0 else -x},
     "names no device": {"forward": lambda layer, x: x + torch.arange(4)},

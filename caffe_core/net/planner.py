@@ -13,6 +13,7 @@ from caffe_core.net.infer import infer_shapes
 from caffe_core.net.plan import Pass, Plan, Step, Target
 from caffe_core.net.program import Program
 from caffe_core.net.replay import Replay
+from caffe_core.net.slices import in_slices, itemwise_nodes
 from caffe_core.net.steps import (
     in_fp32_unless_half_is_accepted,
     plain_steps,
@@ -51,6 +52,14 @@ class Planner:
             steps = in_fp32_unless_half_is_accepted(steps)
         steps = with_shape_checks(self.replay.remembering(steps), self.graph, self.check_shapes)
         return Program(steps, self.inputs, results, {**live, **frozen})
+
+    def for_batches(self, inference: Program) -> Program:
+        """The same program, taking a large batch in slices."""
+        graph = self.graph
+        plain = Plan(
+            plain_steps(graph), constants=inference.constants, shapes=graph.shapes, kept=set(), target=self.target
+        )
+        return in_slices(inference, itemwise_nodes(plain), graph.shapes)
 
     def recording(self, shapes: Sequence[Shape], passes: Iterable[Pass]) -> Program:
         """Takes the inputs and then the weights. Gives every visible value."""

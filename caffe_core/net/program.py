@@ -28,6 +28,7 @@ class Program:
         constants: Mapping[Value, Tensor],
     ) -> None:
         self.steps, self.inputs, self.results = tuple(steps), tuple(inputs), tuple(dict.fromkeys(results))
+        self.constants = constants
         last_uses = {value: step for step in self.steps for value in (*step.inputs, *step.outputs)}
         slots = {value: slot for slot, value in enumerate(dict.fromkeys([*self.inputs, *last_uses, *self.results]))}
         for value in self.results:

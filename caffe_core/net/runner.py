@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -107,6 +107,8 @@ class Runner:
                 )
                 program = self._planner.inference(shapes, snapshot.tensors, self._weights, self._wanted, self._passes)
                 launch = launcher(program, self._target, capture=bool(self._passes))
+                if self._passes and self._target.device.type == "cpu":
+                    launch = partial(_by_batch_size, program, cache(partial(self._planner.for_batches, program)))
                 self._compiled = _Compiled(partial(_infer, program, launch, snapshot), ranks, self._wanted, snapshot)
             return self._compiled
 
@@ -117,6 +119,15 @@ class Runner:
         else:
             record = recorder(program, self._learning, self._target)
         return partial(_record, record, self._planner.inputs, self._weights)
+
+
+def _by_batch_size(
+    program: Program, for_batches: Callable[[], Program], inputs: Sequence[Tensor], watcher: Watcher | None
+) -> Sequence[Any]:
+    """A watcher is shown whole blobs."""
+    if watcher or (inputs and inputs[0].shape[:1] == (1,)):
+        return program(inputs, watcher)
+    return for_batches()(inputs)
 
 
 def _infer(

@@ -120,6 +120,14 @@ def trait_equals_forward(trial: Trial) -> None:
             _require_near([first + trial.bottoms[1]], trial.run())
 
 
+def slices_serve_if_itemwise(trial: Trial) -> None:
+    """An `itemwise` layer gives the same tops for a batch in two slices as for the whole."""
+    if trial.layer.itemwise and not trial.layer.random and len({bottom.shape[:1] for bottom in trial.bottoms}) == 1:
+        slices = zip(*(bottom.chunk(2) for bottom in trial.bottoms), strict=True)
+        parts = [trial.run([*bottoms, *trial.inputs()[len(bottoms) :]]) for bottoms in slices]
+        _require_near([torch.cat(tops) for tops in zip(*parts, strict=True)], trial.run())
+
+
 def half_floats_serve_if_accepted(trial: Trial) -> None:
     """A layer that `accepts_half` gives about the same tops for bf16 bottoms, while its weights stay fp32."""
     if trial.layer.accepts_half and not trial.layer.random:
@@ -171,6 +179,7 @@ PROMISES: Sequence[Callable[[Trial], None]] = (
     any_memory_layout_serves,
     gradients_match_finite_differences,
     trait_equals_forward,
+    slices_serve_if_itemwise,
     half_floats_serve_if_accepted,
     data_stays_on_the_device,
     tuning_changes_nothing,

@@ -19,6 +19,8 @@ class Normalize(Layer[NormParams]):
     Blob: the scale (C), with no axes if it is shared. From Liu et al., "ParseNet" (2015).
     """
 
+    itemwise = True
+
     def reshape(self, bottom: Shape) -> Shape:
         if len(bottom) < 2:
             raise ShapeError(f"needs a bottom with a batch and channels, not of shape {bottom}")

@@ -22,6 +22,10 @@ class Permute(Layer[PermuteParams]):
 
     accepts_half = True
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.params.order[:1] in ([], [0])
+
     def reshape(self, bottom: Shape) -> Shape:
         return tuple(bottom[axis_of(bottom, axis, "order")] for axis in self._order(len(bottom)))
 

@@ -12,6 +12,7 @@ class Axpy(Layer[Blocks]):
     From Hu et al., "Squeeze-and-Excitation Networks" (2018).
     """
 
+    itemwise = True
     bottoms = 3
     accepts_half = True
 

@@ -33,6 +33,8 @@ class InterpParams(Params):
 class Interp(Layer[InterpParams]):
     """Resizes each plane bilinearly, with its corner pixels staying in the corners."""
 
+    itemwise = True
+
     def reshape(self, bottom: Shape) -> Shape:
         require_axes(bottom, "batch", "channels", "height", "width")
         size = tuple(side + self.params.pad_beg + self.params.pad_end for side in bottom[2:])

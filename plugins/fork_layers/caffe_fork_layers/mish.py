@@ -9,6 +9,7 @@ from caffe_core import Blocks, Elementwise, LayerClass, hookimpl
 class Mish(Elementwise[Blocks]):
     """`x * tanh(log(1 + exp(x)))`. From Misra, "Mish" (2019)."""
 
+    itemwise = True
     accepts_half = True
 
     def forward(self, bottom: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ class ShuffleChannelParams(Params):
 class ShuffleChannel(Layer[ShuffleChannelParams]):
     """Views the channels as (group, C / group) and transposes them. From Zhang et al., "ShuffleNet" (2018)."""
 
+    itemwise = True
     accepts_half = True
 
     def reshape(self, bottom: Shape) -> Shape:

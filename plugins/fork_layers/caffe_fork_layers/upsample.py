@@ -18,6 +18,7 @@ class NearestUpsampleParams(Params):
 class NearestUpsample(Layer[NearestUpsampleParams]):
     """That of the YOLO ports: repeats each value `scale` times down and across."""
 
+    itemwise = True
     type_name = "Upsample"
     accepts_half = True
 
@@ -61,6 +62,7 @@ class Unpooling(Layer[UnpoolingParams]):
     From Badrinarayanan et al., "SegNet" (2017).
     """
 
+    itemwise = True
     type_name = "Upsample"
     bottoms = 2
 

@@ -29,6 +29,10 @@ class Concat(Layer[ConcatParams]):
     def setup(self) -> None:
         self.axis = self.params.axis if self.params.concat_dim is None else self.params.concat_dim
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.axis > 0
+
     def reshape(self, *bottoms: Shape) -> Shape:
         first, axis = bottoms[0], axis_of(bottoms[0], self.axis)
         for index, shape in enumerate(bottoms):

@@ -17,6 +17,10 @@ class Crop(Layer[CropParams]):
     bottoms = 2
     accepts_half = True
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.params.axis > 0
+
     def reshape(self, bottom: Shape, reference: Shape) -> Shape:
         axis, given = axis_of(bottom, self.params.axis), len(self.params.offset)
         if len(bottom) != len(reference):

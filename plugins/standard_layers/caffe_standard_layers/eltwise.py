@@ -19,6 +19,7 @@ class EltwiseParams(Params):
 class Eltwise(Layer[EltwiseParams]):
     """Combines bottoms of one shape, element by element. Nothing is broadcast."""
 
+    itemwise = True
     bottoms = at_least(2)
     accepts_half = True
 

@@ -18,6 +18,7 @@ class ELU(Elementwise[ELUParams]):
     Units" (2015).
     """
 
+    itemwise = True
     accepts_half = True
 
     def forward(self, bottom: Tensor) -> Tensor:

@@ -18,6 +18,10 @@ class Flatten(Layer[FlattenParams]):
 
     accepts_half = True
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.params.axis > 0
+
     def reshape(self, bottom: Shape) -> Shape:
         start, end = axis_of(bottom, self.params.axis), axis_of(bottom, self.params.end_axis, "end_axis") + 1
         if end < start:

@@ -26,6 +26,10 @@ class InnerProduct(Layer[InnerProductParams]):
     Blobs: W (num_output, K), then b (num_output).
     """
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.params.axis > 0
+
     def reshape(self, bottom: Shape) -> Shape:
         return (*bottom[: axis_of(bottom, self.params.axis)], self.params.num_output)
 

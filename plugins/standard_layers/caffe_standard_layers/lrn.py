@@ -34,6 +34,8 @@ class LRN(Layer[LRNParams]):
     From Krizhevsky, Sutskever and Hinton, "ImageNet Classification with Deep Convolutional Neural Networks" (2012).
     """
 
+    itemwise = True
+
     def reshape(self, bottom: Shape) -> Shape:
         require_axes(bottom, "batch", "channels", "height", "width")
         return bottom

@@ -87,6 +87,7 @@ class Pooling(Layer[PoolingParams]):
     Networks" (2013).
     """
 
+    itemwise = True
     tops = between(1, 2)
 
     def setup(self) -> None:

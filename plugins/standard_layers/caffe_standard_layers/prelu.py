@@ -20,6 +20,7 @@ class PReLU(Layer[PReLUParams]):
     From He, Zhang, Ren and Sun, "Delving Deep into Rectifiers" (2015).
     """
 
+    itemwise = True
     accepts_half = True
 
     def reshape(self, bottom: Shape) -> Shape:

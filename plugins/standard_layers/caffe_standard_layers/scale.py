@@ -26,6 +26,10 @@ class Scale(Layer[ScaleParams]):
     bottoms = between(1, 2)
     accepts_half = True
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.context.bottoms == 2 and self.params.axis == 0 and not self.params.bias_term
+
     def reshape(self, bottom: Shape, scale: Shape | None = None) -> Shape:
         self.params.operand_shape(bottom, scale)
         return bottom

@@ -30,6 +30,10 @@ class Slice(Layer[SliceParams]):
     def setup(self) -> None:
         self.axis = self.params.axis if self.params.slice_dim is None else self.params.slice_dim
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.axis > 0
+
     def reshape(self, bottom: Shape) -> list[Shape]:
         axis, points, tops = axis_of(bottom, self.axis), self.params.slice_point, self.context.tops
         sizes = self._sizes(bottom[axis])

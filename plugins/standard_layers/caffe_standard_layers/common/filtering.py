@@ -13,6 +13,10 @@ class Filtering(Layer[ConvolutionParams]):
     bottoms = at_least(1)
     tops = at_least(1)
 
+    @property
+    def itemwise(self) -> bool:  # type: ignore[override]
+        return self.params.axis > 0
+
     def output_size(self, geometry: Geometry, size: Shape) -> Shape:
         raise NotImplementedError
 
