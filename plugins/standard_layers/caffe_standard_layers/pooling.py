@@ -27,6 +27,7 @@ from caffe_standard_layers.common.engine import Engine
 from caffe_standard_layers.common.windows import Method, Windows
 from caffe_standard_layers.tuning import poolings
 from caffe_standard_layers.tuning.kernels import BySize, Kernel
+from caffe_standard_layers.tuning.precompiled import Precompiler
 
 Size = Annotated[int, Field(gt=0, le=2**30)]  # torch lays windows out in 32 bits
 
@@ -115,14 +116,15 @@ class Pooling(Layer[PoolingParams]):
 def _lower_poolings(plan: Plan) -> None:
     for step, layer in plan.steps_of(Pooling):
         if layer.accepts_half and not layer.params.global_pooling:
-            plan.fuse(
-                [step], BySize(partial(_prepare, layer.params, plan.target.device)), step.inputs, accepts_half=True
-            )
+            prepare = partial(_prepare, layer.params, plan.target.device, Precompiler())
+            plan.fuse([step], BySize(prepare), step.inputs, accepts_half=True)
 
 
-def _prepare(params: PoolingParams, device: torch.device, shape: Shape) -> Kernel:
+def _prepare(params: PoolingParams, device: torch.device, precompiler: Precompiler, shape: Shape) -> Kernel:
     windows = params.windows(shape[2:])
-    return poolings.maximum(windows, shape, device) if params.pool == "MAX" else poolings.average(windows, shape)
+    if params.pool == "MAX":
+        return poolings.maximum(windows, shape, device, precompiler)
+    return poolings.average(windows, shape)
 
 
 @hookimpl

@@ -7,7 +7,7 @@ import torch
 
 from caffe_core import Target
 from caffe_standard_layers.tuning import onednn, precompiled
-from caffe_standard_layers.tuning.precompiled import once_repeated
+from caffe_standard_layers.tuning.precompiled import Precompiler
 from tests.building import assert_near, feed, layer, net_of, randomised
 
 pytestmark = pytest.mark.skipif(not onednn.serves(Target()), reason="torch has no oneDNN")
@@ -23,8 +23,8 @@ def images():
     return torch.randn(1, 5, 6, 8).to(memory_format=torch.channels_last)
 
 
-def usual_calls_once_settled(function, chain):
-    kernel = once_repeated(usual := Mock(side_effect=function), chain)
+def usual_calls_once_settled(function, chain, precompiler=None):
+    kernel = (precompiler or Precompiler()).once_repeated(usual := Mock(side_effect=function), chain)
     for call in range(5):
         if call == 2:
             usual.reset_mock()
@@ -34,6 +34,13 @@ def usual_calls_once_settled(function, chain):
 
 def test_it_takes_over_at_the_third_call():
     assert usual_calls_once_settled(pool, POOLING) == 0
+
+
+def test_a_step_with_ever_new_sizes_stops_compiling():
+    precompiler = Precompiler()
+    for _ in range(63):
+        precompiler.once_repeated(pool, POOLING)
+    assert [usual_calls_once_settled(pool, POOLING, precompiler) for _ in range(2)] == [0, 3]
 
 
 def test_it_is_not_used_if_a_bit_differs():

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -151,6 +152,22 @@ def test_a_result_has_the_same_bits_however_often_the_net_has_run(precision):
     for other in (torch.zeros_like(x), torch.randn_like(x)):
         net.forward(x=other)
     assert net.forward(x=x)["y"].equal(first)
+
+
+def test_a_net_that_keeps_meeting_new_sizes_agrees_with_the_plain_plan():
+    lines = (
+        feed("x", 1, 48, 9, 9),
+        convolution("a", "x", 48),
+        layer("Eltwise", "sum", "x a"),
+        layer("Deconvolution", "up", "sum", settings="convolution_param { num_output: 16 kernel_size: 4 stride: 2 }"),
+        layer(
+            "Convolution", "y", "up", settings="convolution_param { num_output: 48 kernel_size: 3 stride: 2 pad: 1 }"
+        ),
+    )
+    tuned, plain = (randomised(net_of(*lines, tuned=each)) for each in (True, False))
+    for size in product(range(7, 15), range(5, 12)):
+        x = torch.randn(1, 48, *size)
+        assert_near(tuned.forward(x=x)["y"], plain.forward(x=x)["y"], 1e-5)
 
 
 def test_a_net_stays_on_its_device_in_a_thread_with_another_default(device):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -21,7 +22,7 @@ class Geometry:
     pad: Shape
     dilation: Shape
 
-    @property
+    @cached_property
     def extent(self) -> Shape:
         return tuple(dilation * (kernel - 1) + 1 for kernel, dilation in zip(self.kernel, self.dilation, strict=True))
 

@@ -11,11 +11,11 @@ from caffe_standard_layers.common.filtering import Filtering
 from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning import cudnn, onednn, portable, row_sums, winograd
 from caffe_standard_layers.tuning.epilogue import find_epilogue
-from caffe_standard_layers.tuning.jobs import Filters
-from caffe_standard_layers.tuning.kernels import Fused, Kernel
+from caffe_standard_layers.tuning.jobs import Filters, Fused
+from caffe_standard_layers.tuning.kernels import Kernel
 
 # Below this many multiply-adds, the cost of calling oneDNN outweighs its speed.
-_SMALL = 700_000
+_SMALL = 300_000
 
 
 def is_on_images(plan: Plan, step: Step, layer: Filtering) -> bool:

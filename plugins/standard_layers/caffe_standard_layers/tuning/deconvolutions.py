@@ -55,6 +55,8 @@ def _prepare(job: Filters, geometry: Geometry, copies: int, shape: Shape) -> Ker
 
     def run(images: Tensor) -> Tensor:
         phases = convolve(torch.cat([images] * copies, 1) if copies > 1 else images)
-        return phases.permute(0, 2, 3, 1).view(apart).transpose(2, 3).reshape(together)[:, *wanted].permute(0, 3, 1, 2)
+        return (
+            phases.permute(0, 2, 3, 1).reshape(apart).transpose(2, 3).reshape(together)[:, *wanted].permute(0, 3, 1, 2)
+        )
 
     return run

@@ -3,8 +3,8 @@
 from caffe_core import Plan, Shape, Step
 from caffe_standard_layers.tuning import onednn, portable, row_sums
 from caffe_standard_layers.tuning.epilogue import find_epilogue
-from caffe_standard_layers.tuning.jobs import Product
-from caffe_standard_layers.tuning.kernels import Fused, Kernel
+from caffe_standard_layers.tuning.jobs import Fused, Product
+from caffe_standard_layers.tuning.kernels import Kernel
 
 # Below this many multiply-adds, the cost of calling a better kernel outweighs its speed.
 _SMALL = 1_000_000

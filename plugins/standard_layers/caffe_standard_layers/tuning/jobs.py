@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
 
-from caffe_core import Activation, ChannelAffine, Target
+from caffe_core import Activation, ChannelAffine, Shape, Target
 from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning.epilogue import fold
+from caffe_standard_layers.tuning.kernels import BySize, Kernel
+from caffe_standard_layers.tuning.precompiled import Precompiler
 
 T = TypeVar("T")
 
@@ -45,3 +48,16 @@ class Filters(Product):
 
     geometry: Geometry
     groups: int
+    precompiler: Precompiler = field(default_factory=Precompiler, init=False)
+    first_sizes: set[Shape] = field(default_factory=set, init=False)
+
+
+J = TypeVar("J", bound=Product)
+
+
+class Fused(BySize):
+    """The step for a job, which a later pass may still give other kernels."""
+
+    def __init__(self, job: J, prepare: Callable[[J, Shape], Kernel]) -> None:
+        super().__init__(partial(prepare, job))
+        self.job: Product = job

@@ -15,8 +15,7 @@ from caffe_standard_layers.tuning.bytes import Codings, signed_bytes
 from caffe_standard_layers.tuning.epilogue import finish
 from caffe_standard_layers.tuning.jobs import Filters, Product
 from caffe_standard_layers.tuning.kernels import Kernel
-from caffe_standard_layers.tuning.portable import channels_last
-from caffe_standard_layers.tuning.precompiled import once_repeated
+from caffe_standard_layers.tuning.portable import channels_last, channels_last_weights
 
 _OPERATORS = (
     "_convolution_pointwise",
@@ -30,6 +29,7 @@ _ops, _byte_ops = torch.ops.mkldnn, torch.ops.onednn
 
 # In multiply-adds, of which a value read or written costs about ten; and in bytes.
 _BRIEF, _MOST_REPACKED = 30_000_000, 1 << 18
+_MOST_SIZES = 32
 
 
 def serves(target: Target) -> bool:
@@ -43,23 +43,48 @@ def _has_operators(dtype: torch.dtype) -> bool:
 
 
 def convolution(job: Filters, shape: Shape) -> Kernel:
-    (weight, bias), geometry, activation, dtype = job.folded(), job.geometry, job.activation, job.target.dtype
-    alone = adding = _on_dense_images(job, weight, bias, shape)
-    if _is_brief(weight, shape, geometry.convolved(shape[2:])):
-        weights = partial(job.once, _outputs_last)
-        first = (
-            "conv2d",
-            ...,
-            None if bias is None else ...,
-            geometry.stride,
-            geometry.pad,
-            geometry.dilation,
-            job.groups,
-        )
-        last = [(activation.name, *map(float, activation.arguments))] if activation else []
-        alone = once_repeated(alone, (first, *last), weights)
-        adding = once_repeated(adding, (first, ("add", ..., 1), *last), weights)
+    if not _is_brief(job, shape):
+        return packed_convolution(job, shape)
+    if len(job.first_sizes) < _MOST_SIZES:
+        job.first_sizes.add(shape[2:])
+    return _precompiled(job) if shape[2:] in job.first_sizes else _padded(job, shape)
 
+
+def packed_convolution(job: Filters, shape: Shape) -> Kernel:
+    weight, bias = job.folded()
+    packed = _shared(job, _ops._reorder_convolution_weight(weight, *_window(job), shape))
+    kernel = _on_dense_images(job, packed, bias)
+    return _on_any_images(kernel, kernel, job.target.dtype)
+
+
+def _precompiled(job: Filters) -> Kernel:
+    """Its first two calls are on plain weights, since packing for each size would cost more than it saves."""
+    (weight, bias), (pad, stride, dilation, groups) = job.once(channels_last_weights), _window(job)
+    usual, weights = _on_dense_images(job, weight, bias), partial(job.once, _outputs_last)
+    first = ("conv2d", ..., None if bias is None else ..., stride, pad, dilation, groups)
+    last = [(job.activation.name, *map(float, job.activation.arguments))] if job.activation else []
+    alone = job.precompiler.once_repeated(usual, (first, *last), weights)
+    adding = job.precompiler.once_repeated(usual, (first, ("add", ..., 1), *last), weights)
+    return _on_any_images(alone, adding, job.target.dtype)
+
+
+def _padded(job: Filters, shape: Shape) -> Kernel:
+    """For a step that keeps meeting new sizes, on a few standard ones.
+
+    oneDNN takes far longer to make a kernel than to run it, and replacing those in its cache fragments the heap.
+    """
+    usual, dtype = _on_dense_images(job, *job.once(channels_last_weights)), job.target.dtype
+    size = tuple(n + -n % (1 << max(n.bit_length() - 2, 0)) for n in shape[2:])  # 12, 16, 24, 32, 48 and so on
+    sizes, (rows, columns) = (size, job.geometry.convolved(size)), job.geometry.convolved(shape[2:])
+
+    def pad(images: Tensor, to: Shape) -> Tensor:
+        margins = (0, to[1] - images.shape[3], 0, to[0] - images.shape[2])
+        return channels_last(torch.constant_pad_nd(images, margins), dtype)
+
+    return lambda *inputs: usual(*map(pad, inputs, sizes))[:, :, :rows, :columns]
+
+
+def _on_any_images(alone: Kernel, adding: Kernel, dtype: torch.dtype) -> Kernel:
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
             return alone(channels_last(images, dtype))
@@ -68,13 +93,10 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
     return run
 
 
-def _on_dense_images(job: Filters, weight: Tensor, bias: Tensor | None, shape: Shape) -> Kernel:
-    geometry, activation = job.geometry, job.activation
-    window = (list(geometry.pad), list(geometry.stride), list(geometry.dilation), job.groups)
-    filters = (_shared(job, _ops._reorder_convolution_weight(weight, *window, shape)), bias, *window)
+def _on_dense_images(job: Filters, weight: Tensor, bias: Tensor | None) -> Kernel:
+    filters, activation, post_op = (weight, bias, *_window(job)), job.activation, _post_op(job.activation)
     convolve: Kernel = _ops._convolution_pointwise.default
     convolve_and_add: Kernel = _ops._convolution_pointwise.binary
-    post_op = _post_op(activation)
     # torch fuses an addition only without groups, and after it no activation but ReLU.
     adds = job.groups == 1 and activation in (None, Activation("relu"))
 
@@ -88,16 +110,20 @@ def _on_dense_images(job: Filters, weight: Tensor, bias: Tensor | None, shape: S
     return run
 
 
-def _is_brief(weight: Tensor, shape: Shape, output: Shape) -> bool:
+def _window(job: Filters) -> tuple[Shape, Shape, Shape, int]:
+    return job.geometry.pad, job.geometry.stride, job.geometry.dilation, job.groups
+
+
+def _is_brief(job: Filters, shape: Shape) -> bool:
     """Whether looking up the kernel would be a good part of a call's time, and repacking the weights would not."""
-    pixels = shape[0] * math.prod(output)
-    work = pixels * weight.numel() + 10 * (math.prod(shape) + pixels * len(weight))
-    return work < _BRIEF and weight.nbytes <= _MOST_REPACKED
+    pixels = shape[0] * math.prod(job.geometry.convolved(shape[2:]))
+    work = pixels * job.weight.numel() + 10 * (math.prod(shape) + pixels * len(job.weight))
+    return work < _BRIEF and job.weight.numel() * job.target.dtype.itemsize <= _MOST_REPACKED
 
 
 def _outputs_last(job: Filters) -> list[Tensor]:
     """The layout that oneDNN repacks the quickest."""
-    weight, bias = job.folded()
+    weight, bias = job.once(channels_last_weights)
     return [weight.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1), *([] if bias is None else [bias])]
 
 

@@ -11,7 +11,7 @@ from caffe_core import Shape, Target, triton_serves
 from caffe_standard_layers.common.windows import Windows
 from caffe_standard_layers.tuning import onednn
 from caffe_standard_layers.tuning.kernels import Kernel
-from caffe_standard_layers.tuning.precompiled import once_repeated
+from caffe_standard_layers.tuning.precompiled import Precompiler
 
 # Whole-tensor maxima beat torch's pooling, which also tracks where each was, if each call saves so many comparisons.
 _COMPARISONS_PER_CALL = 3000
@@ -20,7 +20,7 @@ Tap = tuple[range, range]
 """Some windows along an axis, and the input's positions at one offset within them."""
 
 
-def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
+def maximum(windows: Windows, shape: Shape, device: torch.device, precompiler: Precompiler) -> Kernel:
     size = shape[2:]
     if not windows.suit_torch(size) or 0 in shape:
         return windows.maximum
@@ -46,7 +46,10 @@ def maximum(windows: Windows, shape: Shape, device: torch.device) -> Kernel:
 
     if not onednn.serves(Target(device)):
         return pool
-    by_type = {dtype: once_repeated(pool, (("max_pool2d", *settings),)) for dtype in (torch.float32, torch.bfloat16)}
+    by_type = {
+        dtype: precompiler.once_repeated(pool, (("max_pool2d", *settings),))
+        for dtype in (torch.float32, torch.bfloat16)
+    }
     return lambda images: by_type.get(images.dtype, pool)(images.contiguous(memory_format=torch.channels_last))
 
 

@@ -16,7 +16,7 @@ def channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
 
 def channels_last_weights(job: Filters) -> tuple[Tensor, Tensor | None]:
     weight, bias = job.folded()
-    return weight.contiguous(memory_format=torch.channels_last), bias
+    return weight.to(memory_format=torch.channels_last), bias  # unlike `contiguous`, restrides one channel too
 
 
 def convolution(job: Filters, shape: Shape) -> Kernel:

@@ -19,25 +19,35 @@ from caffe_standard_layers.tuning.kernels import Kernel
 Chain = tuple[tuple[Any, ...], ...]
 """Operators of torch's, each as its name and its arguments after the first. `...` stands for the next tensor."""
 
+_MOST_KERNELS = 64
+
 _jit: Any = torch._C
 
 
-def once_repeated(usual: Kernel, chain: Chain, weights: Callable[[], Sequence[Tensor]] = tuple) -> Kernel:
-    """`usual` at first, and from the third call on the chain, on the first input, the weights and the other inputs.
+class Precompiler:
+    """One step's. It serves only the first sizes, since oneDNN holds memory for each long after it is dropped."""
 
-    Nothing checks a call's tensors. They must be dense, and alike at every call in shape, type and order of axes.
-    """
-    by_threads: dict[int, Kernel | None] = {}  # a kernel's scratch memory is laid out for a number of threads
+    def __init__(self) -> None:
+        self._allowance = iter(range(_MOST_KERNELS))
 
-    def run(*inputs: Tensor) -> Tensor:
-        threads = torch.get_num_threads()
-        if kernel := by_threads.get(threads):
-            return kernel(*inputs)
-        top = usual(*inputs)
-        by_threads[threads] = _proven(usual, chain, weights(), inputs, top) if threads in by_threads else None
-        return top
+    def once_repeated(self, usual: Kernel, chain: Chain, weights: Callable[[], Sequence[Tensor]] = tuple) -> Kernel:
+        """`usual` at first, and from the third call on the chain, on the first input, the weights and other inputs.
 
-    return run
+        Nothing checks a call's tensors. They must be dense, and alike at every call in shape, type and order of axes.
+        """
+        if next(self._allowance, None) is None:
+            return usual
+        by_threads: dict[int, Kernel | None] = {}  # a kernel's scratch memory is laid out for a number of threads
+
+        def run(*inputs: Tensor) -> Tensor:
+            threads = torch.get_num_threads()
+            if kernel := by_threads.get(threads):
+                return kernel(*inputs)
+            top = usual(*inputs)
+            by_threads[threads] = _proven(usual, chain, weights(), inputs, top) if threads in by_threads else None
+            return top
+
+        return run
 
 
 class _Script:

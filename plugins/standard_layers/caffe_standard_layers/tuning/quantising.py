@@ -7,8 +7,8 @@ from torch import Tensor
 from caffe_core import Pass, Plan, Selection, Shape, Stage, Step, Value
 from caffe_standard_layers.tuning import onednn, portable
 from caffe_standard_layers.tuning.bytes import Coding, Codings
-from caffe_standard_layers.tuning.jobs import Filters, Product
-from caffe_standard_layers.tuning.kernels import BySize, Fused, Kernel
+from caffe_standard_layers.tuning.jobs import Filters, Fused, Product
+from caffe_standard_layers.tuning.kernels import BySize, Kernel
 
 # A smaller inner product takes no time, and is often the last layer, where rounding costs the most.
 _FEWEST_WEIGHTS = 1_000_000

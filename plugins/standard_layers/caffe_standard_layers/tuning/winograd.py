@@ -113,4 +113,4 @@ def _multiplication(job: Filters, side: int) -> Kernel:
     middle = _TransformedFilters(
         job.weight, job.bias, job.affine, None, job.target, POINTWISE, side**2 * job.groups, side
     )
-    return BySize(partial(onednn.convolution, middle))
+    return BySize(partial(onednn.packed_convolution, middle))
