@@ -1,8 +1,12 @@
-"""Times a forward pass on the CPU beside OpenCV 4 and BVLC Caffe, turn about, and compares the results."""
+"""Times a forward pass on the CPU beside every peer that can run the model, turn about."""
 
 import argparse
+import logging
 import statistics
+import tempfile
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,23 +14,52 @@ import torch
 import caffe_core
 from benchmarks import peers, zoo
 from benchmarks.timing import print_header, print_row, race, timer
+from caffe_export import to_onnx
+
+CAFFES, RUNTIMES = ("BVLC Caffe", "OpenCV"), ("ONNX Runtime", "OpenVINO")
+# With --runtimes come these columns too. A lead is that of one of ours over the fastest of some peers.
+EXPORTED = (*RUNTIMES, "OpenVINO bf16", "Our bf16", "ONNX Runtime int8", "Our int8")
+LEADS = {
+    "fp32 over Caffe and OpenCV": ("Our fp32", CAFFES),
+    **{f"{precision} over runtimes": (f"Our {precision}", RUNTIMES) for precision in ("fp32", "bf16", "int8")},
+}
 
 
-def compare(model: zoo.Model, arguments: argparse.Namespace) -> float | None:
-    """Prints the model's row, and returns how many times faster we are than the faster peer."""
+def runtimes(net: caffe_core.Net, inputs: peers.Arrays, threads: int) -> dict[str, peers.Peer | None]:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            to_onnx(net, exported := Path(scratch, "net.onnx"), examples=inputs, fixed=True)
+        except caffe_core.CaffeError:
+            return {}
+        return {
+            "ONNX Runtime": peers.onnx_runtime(exported, inputs, threads),
+            "OpenVINO": peers.openvino(exported, inputs, threads),
+            "OpenVINO bf16": peers.openvino(exported, inputs, threads, "bf16"),
+            "ONNX Runtime int8": peers.onnx_runtime(exported, inputs, threads, int8=True),
+        }
+
+
+def measure(model: zoo.Model, arguments: argparse.Namespace) -> tuple[dict[str, float], str, str]:
+    """Each contender's milliseconds; and for our fp32 its share of the peak, and its error against BVLC Caffe."""
     inputs, threads = model.inputs(arguments.batch), arguments.threads
-    forward = partial(caffe_core.Net(model.prototxt, model.weights, precision=arguments.precision).forward, **inputs)
+    precisions = ("fp32", "bf16", "int8") if arguments.runtimes else ("fp32",)
+    nets = {f"Our {each}": caffe_core.Net(model.prototxt, model.weights, precision=each) for each in precisions}
+    exact, others = nets["Our fp32"], {"OpenCV": peers.opencv(model, inputs, threads)}
+    if arguments.runtimes:
+        nets["Our int8"].calibrate(inputs)
+        others |= runtimes(exact, inputs, threads)
     with peers.bvlc_caffe(model, inputs, threads, arguments.shared / "tools/reference-caffe") as bvlc:
-        contenders = {"bvlc": bvlc, "opencv": peers.opencv(model, inputs, threads)}
-        times = race({"ours": timer(forward)} | {name: peer.timer for name, peer in contenders.items() if peer})
-    error = None
-    if bvlc:
-        pairs = zip(forward().values(), bvlc.outputs, strict=True)
-        error = max(np.abs(ours.numpy() - theirs).max() / np.abs(theirs).max() for ours, theirs in pairs)
-    lead = min((times[name] / times["ours"] for name in contenders if name in times), default=None)
-    cells = [times.get("bvlc"), times.get("opencv"), times["ours"], lead, error and f"{error:.0e}"]
-    print_row(model.name, *("-" if cell is None else cell for cell in cells))
-    return lead
+        timers = {name: peer.timer for name, peer in (others | {"BVLC Caffe": bvlc}).items() if peer}
+        times = race(timers | {name: timer(partial(net.forward, **inputs)) for name, net in nets.items()}, 7)
+    costs = caffe_core.costs(exact.graph, {name: array.shape for name, array in inputs.items()})
+    speed = 2e-6 * sum(cost.multiply_adds for cost in costs.values()) / times["Our fp32"]
+    pairs = zip(exact.forward(**inputs).values(), bvlc.outputs, strict=True) if bvlc else ()
+    errors = [np.abs(ours.numpy() - theirs).max() / np.abs(theirs).max() for ours, theirs in pairs]
+    return times, f"{speed / arguments.peak / threads:.0%}", f"{max(errors):.0e}" if errors else "-"
+
+
+def lead(times: Mapping[str, float], ours: str, rivals: tuple[str, ...]) -> float | None:
+    return min((times[rival] / times[ours] for rival in rivals if rival in times), default=None)
 
 
 def main() -> None:
@@ -34,12 +67,21 @@ def main() -> None:
     zoo.add_arguments(parser, zoo.FAMOUS)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--precision", default="fp32", help="ours; the peers run in fp32")
+    parser.add_argument("--runtimes", action="store_true", help="add the runtimes of ONNX, and lower precisions")
+    parser.add_argument("--peak", type=float, default=222, help="the processor's fp32 GFLOP/s, for each thread")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    print_header("Model", "BVLC Caffe, ms", "OpenCV, ms", "caffe-core, ms", "Times the faster", "Error against Caffe")
-    if leads := [lead for model in zoo.models(arguments) if (lead := compare(model, arguments))]:
-        print_row("geometric mean", "", "", "", statistics.geometric_mean(leads), "")
+    logging.disable(logging.WARNING)
+    columns = (*CAFFES, "Our fp32", *(EXPORTED if arguments.runtimes else ()))
+    pairs = dict(list(LEADS.items())[: None if arguments.runtimes else 1])
+    print_header("Model, ms", *columns, "Share of peak", "Error", *pairs)
+    leads = []
+    for model in zoo.models(arguments):
+        times, *facts = measure(model, arguments)
+        leads.append([lead(times, *pair) for pair in pairs.values()])
+        print_row(model.name, *map(times.get, columns), *facts, *leads[-1])
+    means = (statistics.geometric_mean(filter(None, each)) for each in zip(*leads, strict=True))
+    print_row("geometric mean", *[""] * (len(columns) + 2), *means)
 
 
 if __name__ == "__main__":

@@ -33,15 +33,13 @@ def race(timers: Mapping[str, Timer], rounds: int = 9, seconds_per_turn: float =
 
 def print_row(*cells: object) -> None:
     """One row of a Markdown table."""
-    texts = (
-        f"{cell:.3g}"
-        if isinstance(cell, float) and cell < 1000
-        else f"{cell:.0f}"
-        if isinstance(cell, float)
-        else str(cell)
-        for cell in cells
-    )
-    print(f"| {' | '.join(texts)} |", flush=True)
+    print(f"| {' | '.join(map(_as_text, cells))} |", flush=True)
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.3g}" if cell < 999 else f"{cell:.0f}"
+    return "-" if cell is None else str(cell)
 
 
 def print_header(*cells: str) -> None:

@@ -55,7 +55,7 @@ def folder(model: zoo.Model, count: int = 1000) -> None:
                 caffe(["run", str(model.prototxt), str(model.weights), scratch])
 
         jobs: list[Callable[[], object]] = [
-            lambda: [preprocessing(path).shape for path in paths],
+            lambda: [preprocessing.read(path).pixels.shape for path in paths],
             lambda: [net.forward(data=batch).keys() for _ in range(count // len(batch))],
             command,
         ]

@@ -69,9 +69,6 @@ class Preprocessing:
         channels = "grey" if declared[1] == 1 else channel_order.upper()
         return cls(channels, size, centre, means, _parse_number(scale, "--scale"))
 
-    def __call__(self, path: Path) -> Tensor:
-        return self.read(path).pixels
-
     def read(self, path: Path) -> Picture:
         image = torch.from_numpy(read_image(path, grey=self.channels == "grey")).permute(2, 0, 1)
         original = (image.shape[1], image.shape[2])
