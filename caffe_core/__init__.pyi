@@ -101,7 +101,8 @@ from caffe_core.registry.models import (
 from caffe_core.registry.registry import Registry as Registry
 from caffe_core.registry.requirements import requirements as requirements
 from caffe_core.shapes import Shape as Shape, axis_of as axis_of, require_axes as require_axes
-from caffe_core.tools.listing import Cost as Cost, as_prototxt as as_prototxt, costs as costs
+from caffe_core.tools.costs import Cost as Cost, costs as costs
+from caffe_core.tools.listing import as_prototxt as as_prototxt
 from caffe_core.tools.transfer import copy_state as copy_state, copy_weights as copy_weights, refill as refill
 from caffe_core.tools.watching import (
     Statistics as Statistics,

@@ -69,7 +69,7 @@ def refuse_noise(graph: Graph, match: WeightMatch, file: str | None, problems: P
         lacking = any(use.value not in match.arrays and not graph.weights[use.value].fixed for use in node.weights)
         if lacking and node.name not in match.refused:
             hint = did_you_mean(node.name, match.report.skipped[:300]) or (
-                "; to start it from its fillers, build the net without weights and call load_weights"
+                "; check that the two files belong together, or to start it from its fillers use Net.load_weights"
             )
             with problems.at(node.place):
                 raise WeightsError(f"{file} has no weights for this layer{hint}")

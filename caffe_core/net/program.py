@@ -47,7 +47,7 @@ class Program:
         ]
 
     def __call__(self, inputs: Sequence[Any], watcher: Watcher | None = None) -> Sequence[Any]:
-        slots = [*inputs, *self._rest]
+        slots: list[Any] = [*inputs, *self._rest]
         for step, run, read, writes, frees in self._code:
             try:
                 result = run(*read(slots))

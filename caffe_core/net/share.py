@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from caffe_core.net.graph import Value, WeightSpec, WeightUse
 from caffe_core.net.loading import fit
 from caffe_core.registry.registry import Registry
 from caffe_core.shapes import within_limits
+
+_NO_PARAM = ParamSpec()
 
 
 class Sharing:
@@ -44,7 +46,7 @@ class Sharing:
         uses = []
         for index, weight in enumerate(weights):
             self._lines[fields.name] = layer.place.line
-            param = fields.param[index] if index < len(fields.param) else ParamSpec()
+            param = fields.param[index] if index < len(fields.param) else _NO_PARAM
             shape = within_limits(tuple(weight.shape), f"weight {index}")
             if value := self._named.get(param.name):
                 self._check_shared_shape(self.specs[value], weight, param)
@@ -61,7 +63,7 @@ class Sharing:
 
     def _specify(self, layer: LayerDefinition, weights: Sequence[Weight], index: int, param: ParamSpec) -> WeightSpec:
         weight = weights[index]
-        filler = weight.filler or Filler(value=weight.default)
+        filler = weight.filler or _constant(weight.default)
         upsamples = weights[0].filler is not None and weights[0].filler.type == "bilinear"
         # The zero bias of a layer whose kernel is spelt out need not be spelt out too.
         spelt_out = param.lr_mult == 0 and (weight.filler is not None or index > 0)
@@ -94,6 +96,11 @@ class Sharing:
                 lr_mult=self._multipliers.get((value, "lr_mult"), 1.0),
                 decay_mult=self._multipliers.get((value, "decay_mult"), 1.0),
             )
+
+
+@cache
+def _constant(value: float) -> Filler:
+    return Filler(value=value)
 
 
 def _with_inline_values(spec: WeightSpec, blob: InlineBlob, weight: Weight) -> WeightSpec:

@@ -37,7 +37,7 @@ def in_slices(program: Program, itemwise: Set[Node], shapes: Mapping[Value, Shap
     def largest(step: Step) -> int:
         """Zero for a step that needs the whole batch."""
         blobs = [*step.outputs, *(value for value in step.inputs if value not in program.constants)]
-        can_slice = step.nodes and itemwise.issuperset(step.nodes) and all(map(item_sizes.__contains__, blobs))
+        can_slice = step.nodes and itemwise >= set(step.nodes) and all(map(item_sizes.__contains__, blobs))
         return max(map(item_sizes.__getitem__, blobs)) if can_slice else 0
 
     steps, end = [], 0

@@ -39,6 +39,8 @@ class Wiring:
             return self.blobs[name][1]
         if self._complete:
             hint = did_you_mean(name, islice(reversed(self.blobs), _NAMES_TO_SUGGEST_FROM))
+            if not self.blobs:
+                hint = "; if it is an input, give it a shape, as in input_shape { dim: [1, 3, 224, 224] }"
             self._refuse(layer, f"bottom {quote(name)} is not a top of any earlier layer in this phase{hint}")
         return Value(name)
 

@@ -112,7 +112,7 @@ class DetectionOutput(Layer[DetectionOutputParams]):
         offsets = offsets.reshape(order.shape[0], priors.shape[1], -1, 4).transpose(1, 2)
         offsets = offsets if params.share_location else offsets.index_select(1, self._labels)
         offsets = offsets.expand(*order.shape[:2], -1, 4).gather(2, order[..., None].expand(*order.shape, 4))
-        boxes, variances = priors.index_select(1, order.flatten()).view(2, *order.shape, 4)
+        boxes, variances = priors.index_select(1, order.flatten()).view(2, *order.shape, 4).unbind()
         if not params.variance_encoded_in_target:
             offsets = offsets * variances
         if params.code_type == "CENTER_SIZE":

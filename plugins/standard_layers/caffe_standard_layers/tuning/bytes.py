@@ -24,7 +24,8 @@ class Coding:
     def encode(self, values: Tensor) -> Tensor:
         if values.dtype is torch.uint8:
             return values
-        return (values / self.scale).add_(self.zero + 0.5).clamp_(0, 255).to(torch.uint8)
+        # torch vectorises the two conversions, but not the direct one.
+        return (values * (1 / self.scale)).add_(self.zero + 0.5).clamp_(0, 255).short().byte()
 
     def decode(self, values: Tensor) -> Tensor:
         return values.float().sub_(self.zero).mul_(self.scale) if values.dtype is torch.uint8 else values

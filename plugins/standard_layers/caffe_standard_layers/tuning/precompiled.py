@@ -63,7 +63,7 @@ class _Script:
         names, unit = ", ".join(f"x{index}" for index in range(len(inputs))), _jit.CompilationUnit()
         unit.define(f"def outer({names}): return inner({names})\n", {"inner": self._inner}.get)
         self.run: Kernel = (outer := unit.find_function("outer"))
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             outer._debug_flush_compilation_cache()
         outer(*inputs)  # only profiles; the next call settles the plan
 

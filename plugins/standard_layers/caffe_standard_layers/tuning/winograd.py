@@ -23,7 +23,7 @@ from caffe_standard_layers.tuning.kernels import BySize, Kernel
 from caffe_standard_layers.tuning.tiles import Tiling
 
 # The sides of tile for each size of kernel. Larger ones would round by more than 1e-5 of the largest value.
-_SIDES = {(3, 3): (4, 5, 6), (5, 5): (6, 7)}
+_SIDES: dict[Shape, Shape] = {(3, 3): (4, 5, 6), (5, 5): (6, 7)}
 # Tiles transformed at a time: enough to pay for reading the filters, few enough to stay in the cache.
 _TILES_AT_ONCE = 256
 # Reading a weight from memory costs as much as so many uses of it.
