@@ -6,9 +6,9 @@ On a GPU, torch's multi-tensor operators write without that, so there a weight i
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
@@ -18,7 +18,7 @@ K = TypeVar("K")
 T = TypeVar("T", bound=Tensor)
 
 # Unlike data_ptr(), neither counts as a write. The method is newer, and takes half the time.
-_address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", torch._C._data_address)  # type: ignore[attr-defined]
+_address: Any = getattr(Tensor, "const_data_ptr", torch._C._data_address)  # type: ignore[attr-defined]
 
 
 _aliases: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
