@@ -28,7 +28,9 @@ def as_tensor(array: Array, what: str) -> Tensor:
     if values.dtype.kind not in "buif":
         raise InputError(f"{what} must hold real numbers, not {type(array).__name__} of {values.dtype}")
     within_limits(values.shape, what)
-    return torch.from_numpy(values.astype(np.float32, order="C", copy=not values.flags.carray))
+    # NumPy calls an array contiguous though an axis of one runs backwards, and torch refuses that.
+    is_usable = values.flags.carray and min(values.strides, default=0) >= 0
+    return torch.from_numpy(values.astype(np.float32, order="C", copy=not is_usable))
 
 
 class Blob:

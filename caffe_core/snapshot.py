@@ -18,7 +18,7 @@ K = TypeVar("K")
 T = TypeVar("T", bound=Tensor)
 
 # Unlike data_ptr(), neither counts as a write. The method is newer, and takes half the time.
-_address: Any = getattr(Tensor, "const_data_ptr", torch._C._data_address)  # type: ignore[attr-defined]
+_address: Any = getattr(Tensor, "const_data_ptr", None) or torch._C._data_address  # type: ignore[attr-defined]
 
 
 _aliases: WeakValueDictionary[int, Tensor] = WeakValueDictionary()

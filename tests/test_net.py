@@ -151,3 +151,9 @@ def test_the_test_phase_runs_on_fillers_only_where_the_prototxt_fixes_the_weight
     assert [(type(problem), problem.place.layer) for problem in problems] == (
         [] if fixed else [(WeightsError, "extra")]
     )
+
+
+def test_a_grey_image_may_be_flipped_from_rgb_to_bgr():
+    image = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
+    net = net_of(feed("x", 1, 1, 2, 2), layer("ReLU", "y", "x"))
+    assert net.forward(x=image[:, ::-1])["y"].tolist() == image.tolist()

@@ -80,3 +80,9 @@ def test_outputs_and_inner_blobs_are_those_of_the_plain_plan(middle):
         inputs = {"x": torch.randn(8, 4, 8, 8), "small": torch.zeros(2, 4, 5, 5)}
         assert_near(tuned.forward(**inputs)["y"], plain.forward(**inputs)["y"], 1e-5)
         assert_near(tuned.blobs["a"].data, plain.blobs["a"].data, 1e-5)
+
+
+def test_an_input_of_another_rank_than_declared_is_not_sliced_along_its_channels():
+    lines = (feed("x", 1, 8, 2, 2), layer("Bias", "y", "x", settings="bias_param { axis: -3 }"))
+    net, x = randomised(net_of(*lines)), torch.randn(8, 30, 30)
+    assert_near(net.forward(x=x)["y"], x + net.params["y"][0].data.view(8, 1, 1))

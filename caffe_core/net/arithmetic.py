@@ -102,3 +102,11 @@ def arithmetic(target: Target) -> AbstractContextManager[None]:
     if target.device.type == "cuda":
         return _CUDA.set_to("tf32" if target.precision == "tf32" else "ieee")
     return nullcontext() if _CPU.are_the_users_own_and_true() else _CPU.set_to("ieee")
+
+
+def without_autocast(target: Target) -> AbstractContextManager[object]:
+    """A plan has its own precision, and keeps what it works out in one call for the next."""
+    kind = target.device.type
+    return (
+        torch.autocast(kind, enabled=False) if kind in PRECISIONS and torch.is_autocast_enabled(kind) else nullcontext()
+    )

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from caffe_core.net.arithmetic import arithmetic, outside_inference_mode
+from caffe_core.net.arithmetic import arithmetic, outside_inference_mode, without_autocast
 from caffe_core.net.gradients import GradientFlow
 from caffe_core.net.graph import Graph, Value
 from caffe_core.net.launch import Launch, launcher
@@ -65,7 +65,7 @@ class Runner:
         """Runs on tensors that are the pass's own to keep."""
         planner, shapes = self._planner, tuple([tensor.shape for tensor in inputs])
         planner.check_shapes(planner.inputs, shapes)
-        with arithmetic(self._target):
+        with arithmetic(self._target), without_autocast(self._target):
             return self._compile(shapes).run(inputs, watcher)
 
     @outside_inference_mode
@@ -76,7 +76,7 @@ class Runner:
                 self._wanted |= {value}
         if value not in run.values:
             program, known = self._planner.replaying, {**self._weights, **run.weights, **run.values}
-            with arithmetic(self._target), torch.no_grad():
+            with arithmetic(self._target), without_autocast(self._target), torch.no_grad():
                 replayed = program([known[each] for each in program.inputs])
             run.values = {**dict(zip(program.results, replayed, strict=True)), **run.values}
         tensor: Tensor = run.values[value]
@@ -84,7 +84,7 @@ class Runner:
 
     def backward(self, run: Run, part: Graph, seeds: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         """From the gradients of some tops of `part`, those of its blobs, inputs and weights, where they have one."""
-        with arithmetic(self._target):
+        with arithmetic(self._target), without_autocast(self._target):
             if run.recording is None:
                 replay = recorder(self._planner.replaying, self._learning, self._target)
                 run.recording = replay({**self._weights, **run.weights, **run.values}, None)
@@ -107,7 +107,8 @@ class Runner:
                 )
                 program = self._planner.inference(shapes, snapshot.tensors, self._weights, self._wanted, self._passes)
                 launch = launcher(program, self._target, capture=bool(self._passes))
-                if self._passes and self._target.device.type == "cpu":
+                declared = [len(self.graph.shapes[value]) for value in self._planner.inputs]
+                if self._passes and self._target.device.type == "cpu" and ranks == declared:
                     launch = partial(_by_batch_size, program, cache(partial(self._planner.for_batches, program)))
                 self._compiled = _Compiled(partial(_infer, program, launch, snapshot), ranks, self._wanted, snapshot)
             return self._compiled

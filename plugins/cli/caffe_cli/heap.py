@@ -6,7 +6,7 @@ import platform
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def keep_freed_memory() -> None:
+def never_shrink_the_heap() -> None:
     """glibc may hand a pass's freed blobs back to the kernel. Faulting them in again can take a fifth of the next."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -7,7 +7,7 @@ from caffe_cli import terminal
 from caffe_cli.arrays import is_array
 from caffe_cli.batches import SAMPLES, Batches, Result
 from caffe_cli.groups import ImageOptions
-from caffe_cli.heap import keep_freed_memory
+from caffe_cli.heap import never_shrink_the_heap
 from caffe_cli.preprocessing import Preprocessing
 from caffe_core import CaffeError, quote
 
@@ -29,7 +29,7 @@ class Job:
 
     def run(self, paths: Sequence[Path], activity: str, take: Callable[[Result], object]) -> None:
         """An input that has no result, or whose result `take` refuses, is reported and counted. The rest go on."""
-        keep_freed_memory()
+        never_shrink_the_heap()
         positions = {path: position for position, path in enumerate(paths, 1)}
         with terminal.progress() as progress:
             task = progress.add_task(activity, total=len(paths))

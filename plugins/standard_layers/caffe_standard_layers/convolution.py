@@ -36,10 +36,11 @@ class Convolution(Filtering):
         return self.params.num_output, channels // self.params.group
 
     def filter(self, images: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-        images = geometry.with_room(images)
         if convolve := _CONVOLUTIONS.get(images.ndim - 2):
-            return convolve(images, weight, bias, geometry.stride, geometry.pad, geometry.dilation, self.params.group)
-        padded = functional.pad(images, (0, 0) * (images.ndim - 3) + (geometry.pad[0],) * 2)
+            images, pad = geometry.for_torch(images)
+            return convolve(images, weight, bias, geometry.stride, pad, geometry.dilation, self.params.group)
+        pad_first, overhang = geometry.pad[0], geometry.overhang(tuple(images.shape[2:]))[0]
+        padded = functional.pad(images, (0, 0) * (images.ndim - 3) + (pad_first, pad_first + overhang))
         windows = padded.unfold(2, geometry.extent[0], geometry.stride[0])[..., :: geometry.dilation[0]]
         taps = zip(windows.unbind(-1), weight.unbind(2), strict=True)
         top = torch.stack([self.filter_slices(slices, tap, geometry) for slices, tap in taps]).sum(0)

@@ -3,7 +3,6 @@
 import math
 
 from torch import Tensor
-from torch.nn import functional
 
 from caffe_core import Layer, LayerClass, Shape, hookimpl
 from caffe_standard_layers.common.filters import FilterParams
@@ -21,7 +20,7 @@ class Im2col(Layer[FilterParams]):
         _, images = self.params.as_images(bottom)
         axes = images.ndim - 2
         geometry = self.params.geometry(axes)
-        windows = functional.pad(geometry.with_room(images), [n for pad in reversed(geometry.pad) for n in (pad, pad)])
+        windows = geometry.padded(images)
         for axis in range(axes):
             windows = windows.unfold(2 + axis, geometry.extent[axis], geometry.stride[axis])
             windows = windows[..., :: geometry.dilation[axis]]

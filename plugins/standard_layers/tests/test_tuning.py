@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
+from math import inf, nan
 
 import pytest
 import torch
@@ -98,8 +99,11 @@ def test_a_kernel_applies_any_epilogue(prepare, activation, residual, groups):
 
 
 @pytest.mark.skipif(not onednn.serves(BF16), reason="the processor has no bf16")
-def test_grouped_filters_add_a_residual_in_bf16():
-    check_kernel(onednn.convolution, (1, 6, 5, 5), 6, POINTWISE, 3, residual=True, target=BF16)
+@pytest.mark.parametrize(("channels", "groups"), [(6, 3), (1, 1)])
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("prepare", [onednn.convolution, onednn.packed_convolution])
+def test_bf16_adds_a_residual_where_torch_does_not_fuse_it(prepare, size, channels, groups):
+    check_kernel(prepare, (1, channels, size, size), 6, POINTWISE, groups, residual=True, target=BF16)
 
 
 @pytest.mark.parametrize("residual", [False, True])
@@ -219,3 +223,42 @@ def test_a_softmax_over_two_classes_at_many_places_is_their_sigmoid():
     net = net_of(feed("x", 2, 100, 2), layer("Softmax", "y", "x", settings="softmax_param { axis: 2 }"))
     x = torch.randn(2, 100, 2)
     assert_near(net.forward(x=x)["y"], (x - x.flip(2)).sigmoid(), 1e-6)
+
+
+@needs_onednn
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_max_pooling_passes_over_nan_at_every_call_as_caffe_does(precision):
+    pooling = layer("Pooling", "y", "x", settings="pooling_param { kernel_size: 2 stride: 2 }")
+    net, row = net_of(feed("x", 1, 1, 2, 8), pooling, precision=precision), [nan, 1, nan, nan, -inf, -inf, inf, 0]
+    least = torch.finfo().min
+    for _ in range(4):
+        assert net.forward(x=[[[row, row]]])["y"].flatten().tolist() == [1, least, least, inf]
+
+
+@pytest.mark.parametrize("options", [{}, {"tuned": False}, {"phase": "train"}, {"precision": "int8"}], ids=str)
+@pytest.mark.parametrize("window", ["stride: 2 dilation: 2", "stride: 3"])
+def test_windows_that_all_lie_in_the_padding_give_the_bias(window, options):
+    settings = f"convolution_param {{ num_output: 32 kernel_size: 1 pad: 1 {window} }}"
+    net = randomised(net_of(feed("x", 4, 32, 9, 1), layer("Convolution", "y", "x", settings=settings), **options))
+    x = torch.randn(4, 32, 9, 1)
+    if net.precision == "int8":
+        net.calibrate(x)
+    for _ in range(3):
+        top = net.forward(x=x)["y"]
+        assert_near(top, net.params["y"][1].data.view(-1, 1, 1).expand_as(top), 1e-6)
+
+
+@pytest.mark.skipif(not onednn.serves(BF16), reason="the processor has no bf16")
+def test_bf16_does_not_round_an_input_before_its_mean_is_taken_off():
+    scale = "scale_param { bias_term: true bias_filler { value: -1000 } }"
+    net = net_of(feed("x", 1, 16, 3, 3), layer("Scale", "y", "x", settings=scale), precision="bf16")
+    x = (1000 + torch.rand(1, 16, 3, 3)).to(memory_format=torch.channels_last)
+    assert_near(net.forward(x=x)["y"], x - 1000)
+
+
+def test_autocast_changes_neither_a_call_nor_those_after_it(device):
+    net, x = with_every_kernel(device=device), torch.randn(1, 64, 32, 32)
+    expected = with_every_kernel(tuned=False).forward(x=x)["y"]
+    with torch.autocast(net.device.type):
+        assert_near(net.forward(x=x)["y"], expected, 1e-5)
+    assert_near(net.forward(x=x)["y"], expected, 1e-5)

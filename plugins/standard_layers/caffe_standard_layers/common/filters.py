@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn import functional
@@ -48,12 +49,22 @@ class Geometry:
             raise ShapeError(f"pad {self.pad} leaves nothing of a bottom of size {size} and a kernel of {self.kernel}")
         return result
 
-    def with_room(self, images: Tensor) -> Tensor:
-        """Adds zeros under an overhanging window, which torch would refuse."""
-        overhang = self.overhang(tuple(images.shape[2:]))
-        return (
-            functional.pad(images, [n for over in reversed(overhang) for n in (0, over)]) if any(overhang) else images
-        )
+    def suits_torch(self, size: Shape) -> bool:
+        """torch refuses an overhanging window, and oneDNN crashes if all along an axis step over the input."""
+        axes = zip(size, self.pad, self.stride, self.dilation, strict=True)
+        may_miss = not torch.compiler.is_exporting() and any(pad and n < max(steps) for n, pad, *steps in axes)
+        return not may_miss and not any(self.overhang(size))
+
+    def padded(self, images: Tensor) -> Tensor:
+        """With the padding, and zeros under an overhanging window."""
+        axes = reversed(list(zip(self.pad, self.overhang(tuple(images.shape[2:])), strict=True)))
+        return functional.pad(images, [n for pad, over in axes for n in (pad, pad + over)])
+
+    def for_torch(self, images: Tensor) -> tuple[Tensor, Shape]:
+        """The images, and the padding that is left to torch."""
+        if self.suits_torch(tuple(images.shape[2:])):
+            return images, self.pad
+        return self.padded(images), (0,) * len(self.pad)
 
 
 POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1))

@@ -12,8 +12,7 @@ from caffe_standard_layers.tuning.epilogue import find_epilogue, finish
 from caffe_standard_layers.tuning.jobs import Filters
 from caffe_standard_layers.tuning.kernels import BySize, Kernel
 
-# With fewer, these are the pixels of an input, which 16 bits would round before their mean is taken off.
-_FEWEST_CHANNELS = 8
+_FEWEST_CHANNELS = 8  # to fill a vector
 
 
 def _merge_affines(plan: Plan) -> None:
@@ -27,7 +26,7 @@ def _merge_affines(plan: Plan) -> None:
             if is_filter := len(shape) == 4 and scale.numel() >= _FEWEST_CHANNELS and onednn.serves(target):
                 ones = torch.ones_like(scale)[..., None]
                 job = Filters(ones, None, affine, epilogue.activation, target, POINTWISE, len(ones))
-                run = partial(_filter, BySize(partial(onednn.convolution, job)), run)
+                run = partial(_filter, BySize(partial(onednn.convolution, job)), run, target.dtype)
             plan.fuse(epilogue.steps, run, epilogue.inputs, accepts_half=is_filter)
 
 
@@ -40,9 +39,12 @@ def _apply(scale: Tensor, shift: Tensor, activation: Activation | None, bottom: 
     return finish((bottom * scale).add_(shift), None, activation)
 
 
-def _filter(depthwise: Kernel, plain: Kernel, images: Tensor) -> Tensor:
-    """With channels last, a depthwise filter takes one pass over the images in place of three."""
-    return depthwise(images) if images.stride(1) == 1 and images.numel() else plain(images)
+def _filter(depthwise: Kernel, plain: Kernel, dtype: torch.dtype, images: Tensor) -> Tensor:
+    """With channels last, a depthwise filter takes one pass over the images in place of three.
+
+    It must not round them first, since their mean may be far larger than their spread.
+    """
+    return depthwise(images) if images.dtype is dtype and images.stride(1) == 1 and images.numel() else plain(images)
 
 
 MERGE_AFFINES = Pass(_merge_affines, Stage.LOWER)

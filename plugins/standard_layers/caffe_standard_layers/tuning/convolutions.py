@@ -32,11 +32,12 @@ def convolve_channels_last(
     geometry: Geometry, groups: int, images: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """For training. Later layers keep the layout, and autograd follows it back."""
+    images, pad = geometry.for_torch(images)
     # Unlike `contiguous`, `to` also restrides a grey image, which is in both layouts at once.
-    images = geometry.with_room(images).to(memory_format=torch.channels_last)
+    images = images.to(memory_format=torch.channels_last)
     # Dilation means nothing to a 1 by 1 kernel, but without it torch would not give small batches to oneDNN.
     dilation = (2, 2) if geometry.kernel == (1, 1) and images.is_cpu else geometry.dilation
-    return functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, dilation, groups)
+    return functional.conv2d(images, weight, bias, geometry.stride, pad, dilation, groups)
 
 
 def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
@@ -50,7 +51,7 @@ def fuse_convolution(plan: Plan, step: Step, layer: Filtering) -> None:
 
 
 def prepare_convolution(job: Filters, shape: Shape) -> Kernel:
-    if not shape[0] or any(job.geometry.overhang(shape[2:])):
+    if not shape[0] or not job.geometry.suits_torch(shape[2:]):
         return portable.convolution(job, shape)
     return _on_gpu(job, shape) if job.target.device.type == "cuda" else _on_cpu(job, shape)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from caffe_core import Activation, ChannelAffine, Shape, Target
 from caffe_standard_layers.common.filters import Geometry
 from caffe_standard_layers.tuning.epilogue import fold
-from caffe_standard_layers.tuning.kernels import BySize, Kernel
+from caffe_standard_layers.tuning.kernels import BySize, FirstSizes, Kernel
 from caffe_standard_layers.tuning.precompiled import Precompiler
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Filters(Product):
     geometry: Geometry
     groups: int
     precompiler: Precompiler = field(default_factory=Precompiler, init=False)
-    first_sizes: set[Shape] = field(default_factory=set, init=False)
+    first_sizes: FirstSizes = field(default_factory=FirstSizes, init=False)
 
 
 J = TypeVar("J", bound=Product)

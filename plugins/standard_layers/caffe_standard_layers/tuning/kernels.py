@@ -24,3 +24,16 @@ class BySize:
             self._kernels = {}
         self._kernels[shape] = kernel = self._prepare(shape)
         return kernel
+
+
+class FirstSizes:
+    """The first few sizes that a step meets, which it is likely to meet again."""
+
+    def __init__(self, count: int = 32) -> None:
+        self._count = count
+        self._sizes: set[Shape] = set()
+
+    def admit(self, size: Shape) -> bool:
+        if len(self._sizes) < self._count:
+            self._sizes.add(size)
+        return size in self._sizes

@@ -27,9 +27,10 @@ _OPERATORS = (
 _BYTE_OPERATORS = ("qconv2d_pointwise", "qconv_pointwise", "qconv_prepack", "qlinear_pointwise", "qlinear_prepack")
 _ops, _byte_ops = torch.ops.mkldnn, torch.ops.onednn
 
-# In multiply-adds, of which a value read or written costs about ten; and in bytes.
-_BRIEF, _MOST_REPACKED = 30_000_000, 1 << 18
-_MOST_SIZES = 32
+# A brief convolution does fewer multiply-adds than this, counting ten for a value that it reads or writes.
+_BRIEF = 30_000_000
+# The bytes of weights that take less time to repack than a kernel takes to look up.
+_MOST_REPACKED = 1 << 18
 
 
 def serves(target: Target) -> bool:
@@ -45,9 +46,7 @@ def _has_operators(dtype: torch.dtype) -> bool:
 def convolution(job: Filters, shape: Shape) -> Kernel:
     if not _is_brief(job, shape):
         return packed_convolution(job, shape)
-    if len(job.first_sizes) < _MOST_SIZES:
-        job.first_sizes.add(shape[2:])
-    return _precompiled(job) if shape[2:] in job.first_sizes else _padded(job, shape)
+    return _precompiled(job) if job.first_sizes.admit(shape[2:]) else _padded(job, shape)
 
 
 def packed_convolution(job: Filters, shape: Shape) -> Kernel:
@@ -97,15 +96,14 @@ def _on_dense_images(job: Filters, weight: Tensor, bias: Tensor | None) -> Kerne
     filters, activation, post_op = (weight, bias, *_window(job)), job.activation, _post_op(job.activation)
     convolve: Kernel = _ops._convolution_pointwise.default
     convolve_and_add: Kernel = _ops._convolution_pointwise.binary
-    # torch fuses an addition only without groups, and after it no activation but ReLU.
-    adds = job.groups == 1 and activation in (None, Activation("relu"))
+    # After an addition torch can fuse only ReLU. With groups or one plain channel it fuses nothing, and bf16 fails.
+    rectifies = activation == Activation("relu") and job.groups == 1 and (weight.is_mkldnn or weight.shape[1] > 1)
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
             return convolve(images, *filters, *post_op)
-        if adds:
-            return convolve_and_add(images, residual, *filters, "add", None, activation and "relu", [], None)
-        return finish(convolve(images, *filters, *_post_op(None)), residual, activation)
+        top = convolve_and_add(images, residual, *filters, "add", None, "relu" if rectifies else None, [], None)
+        return top if rectifies else finish(top, None, activation)
 
     return run
 

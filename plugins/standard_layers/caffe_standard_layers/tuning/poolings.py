@@ -46,10 +46,14 @@ def maximum(windows: Windows, shape: Shape, device: torch.device, precompiler: P
 
     if not onednn.serves(Target(device)):
         return pool
-    by_type = {
-        dtype: precompiler.once_repeated(pool, (("max_pool2d", *settings),))
-        for dtype in (torch.float32, torch.bfloat16)
-    }
+
+    def pool_as_caffe(images: Tensor) -> Tensor:
+        """Caffe and oneDNN start from the least number and pass over NaN, where torch spreads it."""
+        least = torch.finfo(images.dtype).min
+        return pool(images.nan_to_num(least, math.inf, least))
+
+    chain = (("max_pool2d", *settings),)
+    by_type = {dtype: precompiler.once_repeated(pool_as_caffe, chain) for dtype in (torch.float32, torch.bfloat16)}
     return lambda images: by_type.get(images.dtype, pool)(images.contiguous(memory_format=torch.channels_last))
 
 
@@ -73,14 +77,13 @@ def _taps(n: int, count: int, kernel: int, stride: int, pad: int) -> list[Tap]:
 def _maximum_along(axis: int, taps: list[Tap], shape: Shape) -> Kernel:
     count = len(taps[0][0])
     pooled = (*shape[:axis], count, *shape[axis + 1 :])
-    first, *whole = (_slicer(shape, axis, values) for windows, values in taps if len(windows) == count)
-    partial = [
-        (_slicer(pooled, axis, windows), _slicer(shape, axis, values)) for windows, values in taps[len(whole) + 1 :]
-    ]
+    whole = [_slicer(shape, axis, values) for windows, values in taps if len(windows) == count]
+    partial = [(_slicer(pooled, axis, windows), _slicer(shape, axis, values)) for windows, values in taps[len(whole) :]]
+    first, last, between = whole[0], whole[-1], whole[1:-1]
 
     def run(images: Tensor) -> Tensor:
-        top = torch.maximum(first(images), (whole or [first])[0](images)).contiguous(memory_format=torch.channels_last)
-        for values in whole[1:]:
+        top = torch.maximum(first(images), last(images)).contiguous(memory_format=torch.channels_last)
+        for values in between:
             top.clamp_min_(values(images))
         for windows, values in partial:
             windows(top).clamp_min_(values(images))

@@ -23,8 +23,8 @@ def convolution(job: Filters, shape: Shape) -> Kernel:
     (weight, bias), geometry = job.once(channels_last_weights), job.geometry
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
-        images = geometry.with_room(images.to(weight.dtype))
-        top = functional.conv2d(images, weight, bias, geometry.stride, geometry.pad, geometry.dilation, job.groups)
+        images, pad = geometry.for_torch(images.to(weight.dtype))
+        top = functional.conv2d(images, weight, bias, geometry.stride, pad, geometry.dilation, job.groups)
         return finish(top, residual, job.activation)
 
     return run

@@ -37,14 +37,18 @@ class Precompiler:
         """
         if next(self._allowance, None) is None:
             return usual
-        by_threads: dict[int, Kernel | None] = {}  # a kernel's scratch memory is laid out for a number of threads
+        # By the number of threads, for which a kernel's scratch memory is laid out.
+        called: set[int] = set()
+        settled: dict[int, Kernel] = {}
 
         def run(*inputs: Tensor) -> Tensor:
             threads = torch.get_num_threads()
-            if kernel := by_threads.get(threads):
+            if kernel := settled.get(threads):
                 return kernel(*inputs)
             top = usual(*inputs)
-            by_threads[threads] = _proven(usual, chain, weights(), inputs, top) if threads in by_threads else None
+            if threads in called:
+                settled[threads] = _proven(usual, chain, weights(), inputs, top)
+            called.add(threads)
             return top
 
         return run
@@ -84,7 +88,7 @@ def _proven(usual: Kernel, chain: Chain, weights: Sequence[Tensor], inputs: Sequ
     try:
         script = _scripts[key] = _scripts.get(key) or _Script(chain, [trial[0], *weights, *trial[1:]], top)
         found = kernel(*trial)
-    except (AttributeError, RuntimeError):  # this torch has no such node, or oneDNN cannot fuse the chain
+    except (AttributeError, RuntimeError, TypeError):  # this torch differs, or oneDNN cannot fuse the chain
         return usual
     is_laid_out = found.is_contiguous(memory_format=torch.channels_last)
     return kernel if is_laid_out and found.equal(usual(*trial)) else usual

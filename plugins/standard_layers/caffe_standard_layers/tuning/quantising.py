@@ -60,7 +60,7 @@ def _prepare(job: Product, codings: Codings, shape: Shape) -> Kernel:
             if shape[0]
             else _in_floats(portable.linear(job, shape), codings)
         )
-    if not shape[0] or any(job.geometry.overhang(shape[2:])):
+    if not shape[0] or not job.geometry.suits_torch(shape[2:]):
         return _in_floats(portable.convolution(job, shape), codings)
     return onednn.convolution_on_bytes(job, codings, shape)
 
