@@ -46,14 +46,16 @@ net.forward(net.getUnconnectedOutLayersNames())""",
 }
 
 
-def measure(name: str, model: zoo.Model, inputs: Path, launcher: Path) -> tuple[float, float, float]:
-    """Milliseconds, and the peak bytes above the imports after loading and after the first pass."""
+def measure(name: str, model: zoo.Model, inputs: Path, launcher: Path) -> tuple[float, ...]:
+    """Milliseconds, and the peak bytes above the imports after loading and after the first pass. Empty if it fails."""
     imports, work = _CONTENDERS[name]
     python = [launcher, "python"] if name == "bvlc" else [sys.executable]
     command = [*python, "-c", _MEASURE.format(imports=imports, work=work), model.prototxt, model.weights, inputs]
     done = subprocess.run(
-        list(map(str, command)), env=peers.bvlc_environment(1), capture_output=True, text=True, check=True
+        list(map(str, command)), env=peers.bvlc_environment(1), capture_output=True, text=True, check=name == "ours"
     )
+    if done.returncode:
+        return ()
     seconds, loaded, peak = map(float, done.stdout.split()[-3:])
     return 1000 * seconds, loaded, peak
 
@@ -71,8 +73,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             np.savez(inputs := Path(scratch, "inputs.npz"), allow_pickle=False, **model.inputs(1))
             turns = [{name: measure(name, model, inputs, launcher) for name in names} for _ in range(arguments.rounds)]
-        times = {name: statistics.median(turn[name][0] for turn in turns) for name in names}
-        leads.append(min(times[name] for name in names[:-1]) / times["ours"])
+        times = {name: statistics.median(turn[name][0] for turn in turns) for name in names if turns[0][name]}
+        leads.append(min(time for name, time in times.items() if name != "ours") / times["ours"])
         sizes = (model.weights.stat().st_size, *(max(turn["ours"][at] for turn in turns) for at in (1, 2)))
         print_row(
             model.name, *(times.get(name, "-") for name in _CONTENDERS), leads[-1], *(size / 2**20 for size in sizes)

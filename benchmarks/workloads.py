@@ -6,38 +6,47 @@ import io
 import itertools
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 import caffe_core
 from benchmarks import zoo
-from benchmarks.timing import race, timer
+from benchmarks.timing import Timer, race, timer
 from caffe_cli.main import main as caffe
 from caffe_cli.preprocessing import Preprocessing
 
 
 def pyramid(model: zoo.Model) -> None:
-    """MTCNN's scales of a 640 by 480 photograph, down to faces of 20 pixels."""
-    scales = itertools.takewhile(lambda scale: 480 * scale >= 12, (0.6 * 0.709**level for level in itertools.count()))
-    levels = [np.random.default_rng(0).random((1, 3, int(640 * each), int(480 * each)), np.float32) for each in scales]
-    ours, theirs = (
-        caffe_core.Net(model.prototxt, model.weights),
-        cv2.dnn.readNet(str(model.weights), str(model.prototxt)),
-    )
+    """MTCNN's scales of photographs, down to faces of 20 pixels: all 640 by 480, and then each of a size of its own."""
+    random, ours = np.random.default_rng(0), caffe_core.Net(model.prototxt, model.weights)
+    theirs = cv2.dnn.readNet(str(model.weights), str(model.prototxt))
     outputs = theirs.getUnconnectedOutLayersNames()
 
-    def through_opencv() -> None:
-        for level in levels:
-            theirs.setInput(level)
-            theirs.forward(outputs)
+    def levels(height: int, width: int) -> list[NDArray[np.float32]]:
+        scales = itertools.takewhile(lambda scale: height * scale >= 12, (0.6 * 0.709**n for n in itertools.count()))
+        return [random.random((1, 3, int(height * each), int(width * each)), np.float32) for each in scales]
 
-    times = race({"ours": timer(lambda: [ours.forward(data=level) for level in levels]), "cv": timer(through_opencv)})
-    print(f"{model.name}, {len(levels)} sizes in turn: {times['ours']:.1f} ms, and OpenCV {times['cv']:.1f} ms")
+    def through_opencv(level: NDArray[np.float32]) -> None:
+        theirs.setInput(level)
+        theirs.forward(outputs)
+
+    def in_turn(
+        run: Callable[[NDArray[np.float32]], object], photographs: Sequence[list[NDArray[np.float32]]]
+    ) -> Timer:
+        coming = itertools.cycle(photographs)
+        return timer(lambda: [run(level) for level in next(coming)])
+
+    varied = [levels(480 + step, 640 - 2 * step) for step in random.permutation(np.arange(-60, 60))]
+    for kind, photographs in {"one size": [levels(480, 640)], "ever new sizes": varied}.items():
+        runs = {"ours": lambda level: ours.forward(data=level), "cv": through_opencv}
+        times = race({name: in_turn(run, photographs) for name, run in runs.items()})
+        print(f"{model.name}, photographs of {kind}: {times['ours']:.1f} ms each, and OpenCV {times['cv']:.1f} ms")
 
 
 def folder(model: zoo.Model, count: int = 1000) -> None:
