@@ -110,3 +110,20 @@ for precision, tolerance in (("fp32", 1e-4), ("bf16", 0.1), ("int8", 0.1)):
     assert_near(net.forward(data=x)["prob"], expected, tolerance)"""
     limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=os.environ | limits, check=True)
+
+
+@pytest.mark.parametrize(("bottoms", "kind"), [("a", torch.uint8), ("sum", torch.float32)])
+def test_relu6_is_done_on_bytes_unless_it_follows_an_addition(bottoms, kind, tmp_path):
+    filters, types = "convolution_param { num_output: 16 kernel_size: 3 pad: 1 }", []
+    lines = (
+        feed("x", 1, 16, 6, 6),
+        layer("Convolution", "a", "x", settings=filters),
+        *[layer("Eltwise", "sum", "x a")] * (bottoms == "sum"),
+        layer("ReLU6", "clipped", bottoms),
+        layer("Concat", "both", "clipped clipped"),
+        layer("Convolution", "y", "both", settings=filters),
+    )
+    exact, x = randomised(net_of(*lines)), 5 * torch.randn(2, 16, 6, 6)
+    with (net := quantised(exact, lines, x, tmp_path)).watch(lambda step, tops: types.append(tops[0].dtype)):
+        assert_near(net.forward(x=x)["y"], exact.forward(x=x)["y"], 0.05)
+    assert types == [kind, kind, torch.float32]

@@ -141,8 +141,10 @@ def serves_bytes(target: Target) -> bool:
     return serves(target) and all(hasattr(_byte_ops, name) for name in _BYTE_OPERATORS)
 
 
-def can_write_bytes(job: Product) -> bool:
-    return isinstance(job, Filters) and job.activation in (None, Activation("relu"))
+def can_write_bytes(job: Product, adds: bool) -> bool:
+    """Whether torch can fuse the activation, which after an addition must be ReLU."""
+    fused = (None, Activation("relu"), None if adds else Activation("hardtanh", (0.0, 6.0)))
+    return isinstance(job, Filters) and job.activation in fused
 
 
 def convolution_on_bytes(job: Filters, codings: Codings, shape: Shape) -> Kernel:
@@ -152,20 +154,19 @@ def convolution_on_bytes(job: Filters, codings: Codings, shape: Shape) -> Kernel
     packed = _shared(job, _byte_ops.qconv_prepack(weight, scales, bottom.scale, bottom.zero, *window, shape))
     filters = (bottom.scale, bottom.zero, packed, scales, torch.zeros_like(scales, dtype=torch.long))
     output = (bias, *window, *((top.scale, top.zero, None) if top else (1.0, 0, torch.float32)))
-    post_op, remaining = ("relu", None) if job.activation == Activation("relu") else ("none", job.activation)
+    fuses = can_write_bytes(job, adds=other is not None)
+    post_op, remaining = (_post_op(job.activation), None) if fuses else (_post_op(None), job.activation)
 
     def run(images: Tensor, residual: Tensor | None = None) -> Tensor:
         images = channels_last(bottom.encode(images), torch.uint8)
         if residual is None or other is None:
-            return finish(
-                _byte_ops.qconv_pointwise.default(images, *filters, *output, post_op, [], ""), None, remaining
-            )
+            return finish(_byte_ops.qconv_pointwise.default(images, *filters, *output, *post_op), None, remaining)
         # The sum is made in the residual's memory and type, so that must be a copy in the top's type.
         total = (other.encode if top else other.decode)(residual)
         total = (
             total.clone(memory_format=torch.channels_last) if total is residual else channels_last(total, total.dtype)
         )
-        summing: tuple[Any, ...] = (*((other.scale, other.zero) if top else (1.0, 0)), "sum", None, post_op, [], "")
+        summing: tuple[Any, ...] = (*((other.scale, other.zero) if top else (1.0, 0)), "sum", None, *post_op)
         return finish(_byte_ops.qconv2d_pointwise.binary(images, *filters, total, *output, *summing), None, remaining)
 
     return run

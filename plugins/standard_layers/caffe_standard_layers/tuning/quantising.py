@@ -39,7 +39,9 @@ def _kept_as_bytes(plan: Plan, jobs: dict[Step, Product]) -> dict[Value, Coding]
 
     def qualifies(value: Value) -> bool:
         writer = plan.writer(value)
-        written = writer in selections or (writer in jobs and onednn.can_write_bytes(jobs[writer]))
+        written = writer in selections or (
+            writer in jobs and onednn.can_write_bytes(jobs[writer], adds=len(writer.inputs) > 1)
+        )
         read = all(reader in jobs or reader in selections for reader in plan.readers(value))
         return written and read and value not in plan.kept
 
