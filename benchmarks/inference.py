@@ -50,7 +50,8 @@ def measure(model: zoo.Model, arguments: argparse.Namespace) -> tuple[dict[str, 
         others |= runtimes(exact, inputs, threads)
     with peers.bvlc_caffe(model, inputs, threads, arguments.shared / "tools/reference-caffe") as bvlc:
         timers = {name: peer.timer for name, peer in (others | {"BVLC Caffe": bvlc}).items() if peer}
-        times = race(timers | {name: timer(partial(net.forward, **inputs)) for name, net in nets.items()}, 7)
+        timers |= {name: timer(partial(net.forward, **inputs)) for name, net in nets.items()}
+        times = race(timers, 7, rest=0.2 if threads > 1 else 0)
     costs = caffe_core.costs(exact.graph, {name: array.shape for name, array in inputs.items()})
     speed = 2e-6 * sum(cost.multiply_adds for cost in costs.values()) / times["Our fp32"]
     pairs = zip(exact.forward(**inputs).values(), bvlc.outputs, strict=True) if bvlc else ()

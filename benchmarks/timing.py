@@ -22,13 +22,20 @@ def timer(work: Callable[[], object], wait: Callable[[], object] = lambda: None)
     return run
 
 
-def race(timers: Mapping[str, Timer], rounds: int = 9, seconds_per_turn: float = 0.1) -> dict[str, float]:
-    """Each contender's median milliseconds a call, after a warm-up."""
+def race(
+    timers: Mapping[str, Timer], rounds: int = 9, seconds_per_turn: float = 0.1, rest: float = 0
+) -> dict[str, float]:
+    """Each contender's median milliseconds a call, after a warm-up. `rest` lets another's threads stop spinning."""
     for run in timers.values():
         run(3)
     calls = {name: max(1, round(seconds_per_turn / run(1))) for name, run in timers.items()}
-    turns = [{name: run(calls[name]) / calls[name] for name, run in timers.items()} for _ in range(rounds)]
-    return {name: 1000 * statistics.median(turn[name] for turn in turns) for name in timers}
+
+    def turn(name: str) -> float:
+        time.sleep(rest)
+        return timers[name](calls[name]) / calls[name]
+
+    turns = [{name: turn(name) for name in timers} for _ in range(rounds)]
+    return {name: 1000 * statistics.median(each[name] for each in turns) for name in timers}
 
 
 def print_row(*cells: object) -> None:
