@@ -111,5 +111,6 @@ def test_a_terminal_gets_a_bar_in_place_of_the_log(project, start, monkeypatch):
         while text := file.read(4096):
             shown += text
     assert process.wait(60) == 0
-    assert all(text in shown for text in (b"12/12", b"lr 0.05", b"Iteration 6, test: accuracy", b"Saved run_iter_12"))
+    for text in (b"12/12", b"lr 0.05", b"Iteration 6, test: accuracy", b"Saved run_iter_12"):
+        assert text in shown
     assert b"solver.cpp" not in shown

@@ -13,8 +13,8 @@ _MOST_SCORES = 8
 
 class Dashboard(Observer):
     def __init__(self, solver: Solver) -> None:
-        self._solver, self._bar = solver, terminal.progress()
-        self._task = self._bar.add_task("Starting", total=solver.params.max_iter, completed=solver.iteration)
+        self._solver, self._bar, self._status = solver, terminal.progress(), "Starting"
+        self._task = self._bar.add_task(self._status, total=solver.params.max_iter, completed=solver.iteration)
         self._loss: float | None = None
         self._state: Path | None = None
 
@@ -31,8 +31,8 @@ class Dashboard(Observer):
 
     def progressed(self, iteration: int, loss: float) -> None:
         self._loss = loss if self._loss is None else 0.95 * self._loss + 0.05 * loss  # slow enough to read
-        description = f"loss {self._loss:<#9.4g} lr {self._solver.rate:<9.3g}"
-        self._bar.update(self._task, completed=iteration, description=description)
+        self._status = f"loss {self._loss:<#9.4g} lr {self._solver.rate:<9.3g}"
+        self._bar.update(self._task, completed=iteration, description=self._status)
 
     def testing(self, iteration: int, net: int) -> None:
         self._bar.update(self._task, description=f"{'Testing':27}")
@@ -41,6 +41,7 @@ class Dashboard(Observer):
         scores = [f"{printable(score.name)} {score.value:#.4g}" for score in result.scores[:_MOST_SCORES]]
         number = f" {result.net}" if len(self._solver.test_nets) > 1 else ""
         more = ", ..." if len(result.scores) > _MOST_SCORES else ""
+        self._bar.update(self._task, description=self._status, refresh=True)
         # The bar makes way for `print`, which it does not for another console.
         print(f"Iteration {result.iteration}, test{number}: {', '.join(scores)}{more}")
 
