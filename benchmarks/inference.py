@@ -39,7 +39,7 @@ def runtimes(net: caffe_core.Net, inputs: peers.Arrays, threads: int) -> dict[st
         }
 
 
-def measure(model: zoo.Model, arguments: argparse.Namespace) -> tuple[dict[str, float], str, str]:
+def measure(model: zoo.Model, arguments: argparse.Namespace) -> tuple[dict[str, float], str, str | None]:
     """Each contender's milliseconds; and for our fp32 its share of the peak, and its error against BVLC Caffe."""
     inputs, threads = model.inputs(arguments.batch), arguments.threads
     precisions = ("fp32", "bf16", "int8") if arguments.runtimes else ("fp32",)
@@ -56,7 +56,7 @@ def measure(model: zoo.Model, arguments: argparse.Namespace) -> tuple[dict[str, 
     speed = 2e-6 * sum(cost.multiply_adds for cost in costs.values()) / times["Our fp32"]
     pairs = zip(exact.forward(**inputs).values(), bvlc.outputs, strict=True) if bvlc else ()
     errors = [np.abs(ours.numpy() - theirs).max() / np.abs(theirs).max() for ours, theirs in pairs]
-    return times, f"{speed / arguments.peak / threads:.0%}", f"{max(errors):.0e}" if errors else "-"
+    return times, f"{speed / arguments.peak / threads:.0%}", f"{max(errors):.0e}" if errors else None
 
 
 def lead(times: Mapping[str, float], ours: str, rivals: tuple[str, ...]) -> float | None:
@@ -81,7 +81,7 @@ def main() -> None:
         times, *facts = measure(model, arguments)
         leads.append([lead(times, *pair) for pair in pairs.values()])
         print_row(model.name, *map(times.get, columns), *facts, *leads[-1])
-    means = (statistics.geometric_mean(filter(None, each)) for each in zip(*leads, strict=True))
+    means = (statistics.geometric_mean(filter(None, each)) if any(each) else None for each in zip(*leads, strict=True))
     print_row("geometric mean", *[""] * (len(columns) + 2), *means)
 
 
