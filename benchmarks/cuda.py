@@ -81,7 +81,7 @@ def compare(model: zoo.Model, precision: str, batch: int, compiles: bool, ready:
         settling["ours"],
     ]
     row.append(f"{(ours - expected).abs().max() / expected.max():.0e}")
-    return [*row, times.get("compiled", "-"), settling.get("compiled", "-")]
+    return [*row, times.get("compiled"), settling.get("compiled")]
 
 
 def main() -> None:

@@ -101,7 +101,7 @@ def measure(source: str, side: int, folder: Path, launcher: Path) -> None:
         layers = {name: f"{text} batch_size: {batch} }} {transform}" for name, text in fields.items()}
         times = milliseconds(layers, folder, launcher)
         ours, caffe = times["ours"], times.get("caffe")
-        print_row(source, side, batch, title, caffe or "-", ours, caffe / ours if caffe else "-")
+        print_row(source, side, batch, title, caffe, ours, caffe / ours if caffe else None)
 
 
 def main() -> None:

@@ -44,10 +44,10 @@ CASES = {
 NO_GRADIENT = {"Accuracy", "ArgMax", "Threshold"}
 
 
-def lead(case: str, shape: tuple[int, ...], training: bool, arguments: argparse.Namespace) -> float | str:
+def lead(case: str, shape: tuple[int, ...], training: bool, arguments: argparse.Namespace) -> float | None:
     kind, settings, bottoms = CASES[case]
     if training and kind in NO_GRADIENT:
-        return "-"
+        return None
     random = np.random.default_rng(0)
     inputs = {
         name: random.integers(shape[1], size=(shape[0], 1, *shape[2:])).astype("f4")
@@ -71,7 +71,7 @@ def lead(case: str, shape: tuple[int, ...], training: bool, arguments: argparse.
         launcher = arguments.shared / "tools/reference-caffe"
         with peers.bvlc_caffe(model, inputs, arguments.threads, launcher, training) as bvlc:
             times = race({"ours": timer(ours), "bvlc": bvlc.timer}, 5, 0.02) if bvlc else None
-    return times["bvlc"] / times["ours"] if times else "-"
+    return times["bvlc"] / times["ours"] if times else None
 
 
 def main() -> None:

@@ -91,7 +91,7 @@ def compare(case: Case, arguments: argparse.Namespace) -> None:
     times = race(timers, arguments.rounds)
     name = f"{case.kind} with resets" if case.reset_chance else case.kind
     passes = "forward, backward" if case.backward else "forward"
-    print_row(name, passes, case.size, *(times.get(each, "-") for each in ("bvlc", "torch", "ours")))
+    print_row(name, passes, case.size, *map(times.get, ("bvlc", "torch", "ours")))
 
 
 def main() -> None:

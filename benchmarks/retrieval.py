@@ -59,7 +59,7 @@ def speed(arguments: argparse.Namespace) -> None:
             np.testing.assert_array_equal(searches["ours"]()[0], searches["faiss"]()[0])
         times = race({name: timer(search) for name, search in searches.items()}, rounds=7)
         with multiprocessing.get_context("spawn").Pool(1) as fresh:
-            print_row(count, times.get("faiss", "-"), times["ours"], fresh.apply(search_megabytes, (arguments, count)))
+            print_row(count, times.get("faiss"), times["ours"], fresh.apply(search_megabytes, (arguments, count)))
 
 
 def encode(net: caffe_core.Net, folder: Path, part: str) -> tuple[Tensor, Tensor, Tensor]:

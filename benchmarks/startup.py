@@ -76,9 +76,7 @@ def main() -> None:
         times = {name: statistics.median(turn[name][0] for turn in turns) for name in names if turns[0][name]}
         leads.append(min(time for name, time in times.items() if name != "ours") / times["ours"])
         sizes = (model.weights.stat().st_size, *(max(turn["ours"][at] for turn in turns) for at in (1, 2)))
-        print_row(
-            model.name, *(times.get(name, "-") for name in _CONTENDERS), leads[-1], *(size / 2**20 for size in sizes)
-        )
+        print_row(model.name, *map(times.get, _CONTENDERS), leads[-1], *(size / 2**20 for size in sizes))
     print_row("geometric mean", "", "", "", statistics.geometric_mean(leads), "", "", "")
 
 

@@ -39,7 +39,7 @@ def race(
 
 
 def print_row(*cells: object) -> None:
-    """One row of a Markdown table."""
+    """One row of a Markdown table, with a dash for None."""
     print(f"| {' | '.join(map(_as_text, cells))} |", flush=True)
 
 

@@ -71,8 +71,8 @@ def compare(name: str, arguments: argparse.Namespace) -> None:
         with bvlc_worker("bvlc_solver.py", [path], arguments.threads, launcher) as bvlc:
             timers = {"ours": ours, "hand": by_hand(net, images, labels, device)} | ({"bvlc": bvlc} if bvlc else {})
             speeds = {name: 1000 / ms for name, ms in race(timers, arguments.rounds, 0.5).items()}
-    lead = speeds["ours"] / speeds["bvlc"] if bvlc else "-"
-    print_row(name, net.batch, speeds.get("bvlc", "-"), speeds["hand"], speeds["ours"], lead)
+    lead = speeds["ours"] / speeds["bvlc"] if bvlc else None
+    print_row(name, net.batch, speeds.get("bvlc"), speeds["hand"], speeds["ours"], lead)
 
 
 def watch_memory(name: str, megabytes: int) -> None:

@@ -30,7 +30,7 @@ _TILES_AT_ONCE = 256
 _READING = 20
 
 
-def tilings(job: Filters) -> list[Tiling]:
+def _tilings(job: Filters) -> list[Tiling]:
     geometry = job.geometry
     if geometry.stride != (1, 1) or len(set(geometry.dilation)) > 1 or max(geometry.pad) >= geometry.extent[0]:
         return []
@@ -48,7 +48,7 @@ def best_tiling(job: Filters, shape: Shape) -> Tiling | None:
         return tiling.side**2 * (products + transforms) + 11e6 * math.ceil(count / _TILES_AT_ONCE)
 
     fills_vectors = min(job.weight.shape[1], len(job.weight) // job.groups) >= 16
-    best = min(tilings(job), key=cost, default=None) if fills_vectors else None
+    best = min(_tilings(job), key=cost, default=None) if fills_vectors else None
     direct = job.weight.numel() * (shape[0] * math.prod(size) + _READING)
     return best if best and cost(best) < 0.87 * direct else None
 
